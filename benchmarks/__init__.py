@@ -1,0 +1,1 @@
+"""Speed against peers. Run with `make bench`."""

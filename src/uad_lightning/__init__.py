@@ -1,0 +1,1 @@
+"""Unsupervised anomaly detection in brain MRI and PET."""

@@ -1,0 +1,1 @@
+"""Records, protocols, errors and file primitives. Nothing here imports torch."""

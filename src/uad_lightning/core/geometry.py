@@ -1,0 +1,58 @@
+"""Voxel grids, and arrays that carry one.
+
+Every array in memory has its spatial axes in the working orientation: they run towards superior, anterior and right.
+So `array[k]` is a contiguous axial slice, whatever the orientation of the file that it came from.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+WORKING_AXES = ("S", "A", "R")
+ROUNDING_TOLERANCE = 0.01
+"""Two grids are the same if no voxel centre differs by more than this share of a voxel."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A shape, and the 4×4 affine from its indices to RAS+ millimetres. `space` is NIfTI's xform code."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    space: int = 2
+
+    @property
+    def voxel_size(self) -> np.ndarray:
+        """Millimetres per step along each axis."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def offset_mm(self, other: "Grid") -> float:
+        """The largest distance between the places that the two affines give to one voxel of this grid."""
+        corners = np.array(list(product(*((0, side - 1) for side in self.shape), (1,))))
+        return float(np.linalg.norm(corners @ (self.affine - other.affine).T, axis=1).max())
+
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and self.offset_mm(other) <= ROUNDING_TOLERANCE * self.voxel_size.min()
+
+    def to_json(self) -> dict[str, Any]:
+        return {"shape": list(self.shape), "affine": self.affine.tolist(), "space": self.space}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(tuple(stored["shape"]), np.array(stored["affine"], dtype=np.float64), stored["space"])
+
+    def __str__(self) -> str:
+        """Sizes in the order that viewers give them: left-right, back-front, bottom-top."""
+        shape = "×".join(map(str, self.shape[::-1]))
+        return f"{shape} voxels of {'×'.join(f'{size:.3g}' for size in self.voxel_size[::-1])} mm"
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """One image. `data` `[z, y, x]` lies on `grid`; `file_grid` is the same lattice in the file's own axis order."""
+
+    data: np.ndarray
+    grid: Grid
+    file_grid: Grid

@@ -1,0 +1,81 @@
+"""The frozen records that pass between packages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote
+
+import numpy as np
+
+from uad_lightning.core.geometry import Grid
+
+Split = Literal["train", "val", "calibration", "test"]
+Group = Literal["control", "patient"]
+
+
+@dataclass(frozen=True)
+class ScanRecord:
+    """One row of a subjects table. Paths are absolute, and a missing value is `None`."""
+
+    participant_id: str
+    channels: Mapping[str, Path]
+    session_id: str | None = None
+    split: Split | None = None
+    group: Group | None = None
+    brain_mask: Path | None = None
+    lesion: Path | None = None
+    tissue: Path | None = None
+    healthy: Path | None = None
+    site: str | None = None
+    age: float | None = None
+    sex: str | None = None
+    others: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.participant_id if self.session_id is None else f"{self.participant_id}_{self.session_id}"
+
+    @property
+    def file_stem(self) -> str:
+        return file_stem(self.name)
+
+
+def file_stem(name: str) -> str:
+    """`name` as part of a file name: characters that a file system would interpret are percent-encoded."""
+    return "".join(c if c.isalnum() or c in " +" else quote(c, safe="") for c in name)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """What a model may see of a subject. It carries no lesion mask, so scoring cannot use one.
+
+    `image` is float32 `[channels, z, y, x]`, normalised, finite, and zero outside the boolean `mask` `[z, y, x]`.
+    `file_grid` is that of the first channel's file.
+    """
+
+    name: str
+    image: np.ndarray
+    mask: np.ndarray
+    grid: Grid
+    file_grid: Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The truth for one scan, as boolean `[z, y, x]` arrays. Voxels in `ignore` count in no metric."""
+
+    lesion: np.ndarray
+    ignore: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Scans on one grid, memory-mapped: `images` `[scans, channels, z, y, x]` and `masks` `[scans, z, y, x]`."""
+
+    images: np.ndarray
+    masks: np.ndarray
+    grid: Grid
+
+    def __len__(self) -> int:
+        return len(self.images)

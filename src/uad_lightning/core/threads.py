@@ -1,0 +1,37 @@
+"""Running work that releases the GIL (numba kernels, gzip, numpy) on all the cores that this process may use."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_VOLUMES_IN_FLIGHT = 8
+"""Threads for work that holds a whole scan each, so that memory does not grow with the core count."""
+
+
+def thread_count() -> int:
+    """torch's thread count once it is loaded, as that follows `OMP_NUM_THREADS` and the number of ranks."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T], limit: int = MAX_VOLUMES_IN_FLIGHT) -> Iterator[R]:
+    """`map` on up to `limit` threads. Results come in order, and only a few are held ahead of the consumer."""
+    threads = min(thread_count(), limit)
+    if threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
