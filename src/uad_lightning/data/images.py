@@ -1,0 +1,180 @@
+"""The one reader and the one writer of image files. Between them, arrays are in the working orientation."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.openers import ImageOpener
+from nibabel.orientations import apply_orientation, axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
+from nibabel.volumeutils import apply_read_scaling
+from numpy.typing import DTypeLike
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import atomic, digest, file_digest
+from uad_lightning.core.geometry import WORKING_AXES, Grid, Volume
+
+IMAGE_FORMATS = ".nii, .nii.gz, .hdr/.img or .mgz"
+MAX_VOXELS = 2**30
+
+_PAIR_SUFFIXES = (".hdr", ".img", ".hdr.gz", ".img.gz")
+_SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", *_PAIR_SUFFIXES)
+_WORKING = axcodes2ornt(WORKING_AXES)
+_BEST_GZIP_RATIO = 1032
+_SCANNER_SPACE = 1
+_MGH_ORIENTATION_FLAG = slice(28, 30)
+_NIFTI1_MAX_SIDE = 2**15 - 1
+
+
+def is_image_path(text: str) -> bool:
+    """Whether `text` ends like the name of a file that `read_volume` takes."""
+    return text.lower().endswith(_SUFFIXES)
+
+
+def image_digest(path: Path) -> str:
+    """SHA-256 of the file's bytes. For a .hdr/.img pair it covers both files, whichever is named."""
+    with _reading(path):
+        digests = [file_digest(file) for file in _files(path)]
+    return digests[0] if len(digests) == 1 else digest(digests)
+
+
+def read_volume(path: Path) -> Volume:
+    """Read one 3D image as C-contiguous float32 `[z, y, x]`, scaled as its header says. NaNs are left in place."""
+    if not is_image_path(path.name):
+        raise UserError(f"{path} is not a {IMAGE_FORMATS} file. Convert it to NIfTI.")
+    with _reading(path):
+        for file in _files(path):
+            if file.stat().st_size == 0:
+                raise UserError(f"{file} is empty (0 bytes), but an image was expected. Copy or download it again.")
+        image: Any = nib.load(path)
+        file_grid = Grid(_volume_shape(path, image.dataobj), *_placement(path, image))
+        stored = _stored_voxels(path, image.dataobj).reshape(file_grid.shape, order="F")
+    to_working = ornt_transform(io_orientation(file_grid.affine), _WORKING)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = apply_read_scaling(apply_orientation(stored, to_working), image.dataobj.slope, image.dataobj.inter)
+        data = np.array(scaled, dtype=np.float32, order="C")
+    affine = file_grid.affine @ inv_ornt_aff(to_working, file_grid.shape)
+    return Volume(data, Grid(data.shape, affine, file_grid.space), file_grid)
+
+
+def write_volume(
+    path: Path, data: np.ndarray, grid: Grid, file_grid: Grid | None = None, dtype: DTypeLike = np.float32
+) -> None:
+    """Write `data` `[z, y, x]`, which lies on `grid`, as .nii or .nii.gz. The same input gives the same bytes.
+
+    The file has the shape, affine and space of `file_grid`, or RAS axes without one.
+    """
+    if not path.name.endswith((".nii", ".nii.gz")):
+        raise UserError(f"{path} cannot be written, as images are saved as NIfTI. End its name in .nii or .nii.gz.")
+    if file_grid is None:
+        file_grid = Grid(grid.shape[::-1], grid.affine[:, [2, 1, 0, 3]], grid.space)
+    stored = apply_orientation(data, ornt_transform(_WORKING, io_orientation(file_grid.affine)))
+    if data.shape != grid.shape or stored.shape != file_grid.shape:
+        raise ValueError(f"Data {data.shape} does not fit the grid {grid.shape} and file grid {file_grid.shape}.")
+    if stored.dtype.kind == "f" and np.issubdtype(dtype, np.integer):
+        stored = np.rint(stored)
+    kind = nib.Nifti1Image if max(stored.shape) <= _NIFTI1_MAX_SIDE else nib.Nifti2Image
+    image = kind(stored.astype(dtype, copy=False), file_grid.affine, dtype=dtype)
+    image.set_qform(file_grid.affine, file_grid.space)
+    image.set_sform(file_grid.affine, file_grid.space)
+    image.header.set_xyzt_units("mm")
+    content = image.to_bytes()
+    if path.suffix == ".gz":
+        # Measured values hardly repeat, so looking only for runs (the background) packs as well in far less time.
+        packer = zlib.compressobj(1, wbits=16 + zlib.MAX_WBITS, strategy=zlib.Z_RLE)
+        content = packer.compress(content) + packer.flush()
+    with atomic(path) as draft:
+        draft.write_bytes(content)
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.name.lower().endswith(_PAIR_SUFFIXES):
+        return [path]
+    pair = nib.Nifti1Pair.filespec_to_file_map(path)
+    return [Path(str(pair[part].filename)) for part in ("header", "image")]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read `path` into a message for its owner."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        file = Path(error.filename or path)
+        if file.is_symlink():
+            raise UserError(f"{file} is a link to a missing file. Fetch it (datalad get) or mend the link.") from error
+        raise UserError(f"{file} does not exist. Correct the path or restore the file.") from error
+    except Exception as error:  # nibabel answers a damaged header with a dozen unrelated types
+        if isinstance(error, OSError) and error.strerror:
+            raise UserError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
+        raise UserError(
+            f"{path} is truncated, damaged or not in the format that its name says ({error}). Copy or convert it again."
+        ) from error
+
+
+def _volume_shape(path: Path, proxy: ArrayProxy) -> tuple[int, ...]:
+    """The three spatial sides, if the header describes one volume of real numbers."""
+    shape = tuple(map(int, proxy.shape))
+    claim = f"{path} has a header that claims {'×'.join(map(str, shape))} voxels"
+    if min(shape, default=0) < 1:
+        raise UserError(f"{claim}, but each side must be at least 1. Convert the scan again.")
+    if math.prod(shape) > MAX_VOXELS:
+        raise UserError(f"{claim}, but the limit is {MAX_VOXELS:,}. If that is its true size, crop or downsample it.")
+    if (frames := math.prod(shape[3:])) > 1:
+        raise UserError(
+            f"{path} is a series of {frames} frames, but one 3D volume was expected. Average them or extract one."
+        )
+    if proxy.dtype.kind not in "iuf":
+        raise UserError(
+            f"{path} holds colours or complex numbers, but one real number per voxel was expected. "
+            "Save its grey level or magnitude."
+        )
+    return (*shape, 1, 1)[:3]
+
+
+def _placement(path: Path, image: Any) -> tuple[np.ndarray, int]:
+    """The affine and space code that the header states: the sform, or else the qform. nibabel would invent one."""
+    forms = []
+    if isinstance(image, nib.Nifti1Pair):
+        forms = [form for form in (image.get_sform(coded=True), image.get_qform(coded=True)) if form[1]]
+    elif isinstance(image, nib.MGHImage):
+        with ImageOpener(str(path)) as file:  # nibabel overwrites the flag as it loads the header
+            if any(file.read(_MGH_ORIENTATION_FLAG.stop)[_MGH_ORIENTATION_FLAG]):
+                forms = [(image.affine, _SCANNER_SPACE)]
+    remedy = "Convert the scan again, or check its sides in a viewer and set the right affine as sform and qform."
+    if not forms:
+        raise UserError(f"{path} has no orientation: without a qform or sform, left and right are unknown. {remedy}")
+    affine, space = forms[0]
+    if not np.isfinite(affine).all() or np.isnan(io_orientation(affine)).any():
+        raise UserError(f"{path} has no usable orientation: its affine {affine[:3].tolist()} spans no volume. {remedy}")
+    if np.linalg.det(affine) * np.linalg.det(np.nan_to_num(forms[-1][0])) < 0:
+        raise UserError(
+            f"{path} has a qform and an sform of opposite handedness, but they must agree on left and right. {remedy}"
+        )
+    return np.array(affine, dtype=np.float64), int(space)
+
+
+def _stored_voxels(path: Path, proxy: ArrayProxy) -> np.ndarray:
+    """The unscaled voxels, flat. Unlike nibabel, this checks the size before allocating and gzip's checksum after."""
+    source = _files(path)[-1]
+    count = math.prod(map(int, proxy.shape))
+    needed = proxy.offset + count * proxy.dtype.itemsize
+    size = source.stat().st_size
+    content = b""
+    if needed <= size * (_BEST_GZIP_RATIO if source.suffix.lower() in (".gz", ".mgz") else 1):
+        with ImageOpener(str(source)) as file:
+            content = file.read(needed)
+            file.read(2**20)  # gzip compares its checksum only on reaching the end
+    if len(content) < needed:
+        raise UserError(
+            f"{source} is truncated: its {size:,} bytes do not hold the {needed:,} that the header claims. "
+            "Copy or download it again."
+        )
+    return np.frombuffer(content, proxy.dtype, count, proxy.offset)

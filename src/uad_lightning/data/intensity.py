@@ -1,0 +1,67 @@
+"""Putting scans on one intensity scale, each from its own brain voxels alone."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError
+
+Intensity = Literal["median", "minmax", "percentile", "none"]
+
+MEDIAN_LEVEL = 0.5
+PERCENTILES = (0.5, 99.5)
+MAX_NEGATIVE_SHARE = 0.1
+"""Interpolation and PET reconstruction leave a few voxels below zero. Many mean that zero is not 'no signal'."""
+
+
+def normalise(image: np.ndarray, mask: np.ndarray, method: Intensity) -> np.ndarray:
+    """`image` `[z, y, x]` as finite float32, zero outside the boolean `mask`. Voxels that are not finite count as 0.
+
+    `median` divides so that the brain's median is 0.5, and clips nothing. `minmax` maps the brain's range to [0, 1].
+    `percentile` maps its 0.5th to 99.5th percentiles to [0, 1], and clips. `none` keeps the values.
+    """
+    if method not in get_args(Intensity):
+        raise UserError(f"data.intensity is {method!r}. Set it to one of {', '.join(get_args(Intensity))}.")
+    brain = image[mask].astype(np.float64)
+    if brain.size == 0:
+        raise UserError("the brain mask is empty, but it must cover the brain. Make it again.")
+    brain[~np.isfinite(brain)] = 0
+    if method == "median":
+        brain *= MEDIAN_LEVEL / _median(brain)
+    elif method == "minmax":
+        brain = _stretch(brain, brain.min(), brain.max(), method)
+    elif method == "percentile":
+        low, high = np.percentile(brain, PERCENTILES)
+        brain = _stretch(brain, low, high, method).clip(0, 1)
+    if (peak := np.abs(brain).max()) > np.finfo(np.float32).max:
+        raise UserError(
+            f"data.intensity={method} gives a value of {peak:.3g}, which float32 cannot hold. "
+            "Look for damaged voxels, or set data.intensity to percentile."
+        )
+    result = np.zeros(image.shape, dtype=np.float32)
+    result[mask] = brain
+    return result
+
+
+def _median(brain: np.ndarray) -> float:
+    median, negative = float(np.median(brain)), float(np.mean(brain < 0))
+    if negative > MAX_NEGATIVE_SHARE:
+        raise UserError(
+            f"{negative:.0%} of the brain's voxels are negative, as in a z-scored image, but dividing by the median "
+            "needs positive intensities. Set data.intensity to none, percentile or minmax."
+        )
+    if median <= 0:
+        raise UserError(
+            "the brain's median is 0, but dividing by it needs positive intensities. Check that this is a scan, not a "
+            "mask, and that it fills the brain mask; or set data.intensity to none, percentile or minmax."
+        )
+    return median
+
+
+def _stretch(brain: np.ndarray, low: float, high: float, method: Intensity) -> np.ndarray:
+    if high <= low:
+        raise UserError(
+            f"the brain is constant at {low:g}, or nearly so, but data.intensity={method} needs a range of values. "
+            "Check that this is a scan, not a mask, or set data.intensity to none."
+        )
+    return (brain - low) / (high - low)

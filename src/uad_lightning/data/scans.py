@@ -1,0 +1,141 @@
+"""From a row of the subjects table to a normalised scan and, separately, its lesion labels."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import digest
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import Labels, Scan, ScanRecord
+from uad_lightning.data.images import image_digest, read_volume
+from uad_lightning.data.intensity import Intensity, normalise
+
+BINARY_LABELS = (1, 255)
+LABEL_TOLERANCE = 0.05
+"""How far from a whole number scaling and rounding may have moved a mask's value."""
+
+
+@dataclass(frozen=True)
+class ScanReader:
+    """The settings that turn files into arrays.
+
+    Lesion masks may hold 0, `lesion_labels` and `ignore_labels`. Without `lesion_labels`, the lesion is 1 or 255.
+    """
+
+    intensity: Intensity = "median"
+    lesion_labels: tuple[int, ...] | None = None
+    ignore_labels: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        lesion, ignore = set(self.lesion_labels or ()), set(self.ignore_labels)
+        if both := lesion & ignore:
+            raise UserError(f"{sorted(both)} is in both data.lesion_labels and data.ignore_labels. Keep it in one.")
+        if 0 in lesion | ignore:
+            raise UserError("0 is the background of a mask. Take it out of data.lesion_labels and data.ignore_labels.")
+
+    def scan(self, record: ScanRecord) -> Scan:
+        """Read and normalise the channels. Without a `brain_mask`, the brain is where any is finite and not zero."""
+        paths = list(record.channels.values())
+        volumes = [read_volume(path) for path in paths]
+        grid = volumes[0].grid
+        for path, volume in zip(paths, volumes, strict=True):
+            _require_grid(path, volume.grid, paths[0], grid)
+            volume.data[~np.isfinite(volume.data)] = 0
+        if record.brain_mask is None:
+            mask = np.logical_or.reduce([volume.data != 0 for volume in volumes])
+        else:
+            mask, mask_grid = read_brain_mask(record.brain_mask)
+            _require_grid(record.brain_mask, mask_grid, paths[0], grid)
+        image = np.stack([self._channel(path, volume.data, mask) for path, volume in zip(paths, volumes, strict=True)])
+        return Scan(record.name, image, mask, grid, volumes[0].file_grid)
+
+    def labels(self, record: ScanRecord, scan: Scan) -> Labels | None:
+        """The truth for `scan`, or `None` if the record has no lesion file."""
+        if record.lesion is None:
+            return None
+        labels, grid = self.read_lesion_mask(record.lesion)
+        _require_grid(record.lesion, grid, next(iter(record.channels.values())), scan.grid)
+        return labels
+
+    def read_lesion_mask(self, path: Path) -> tuple[Labels, Grid]:
+        """One lesion file, on its own grid."""
+        values, grid = _read_label_image(path)
+        found = [int(value) for value in np.unique(values[values != 0])]
+        counted = [label for label in found if label not in self.ignore_labels]
+        lesion = self.lesion_labels
+        if lesion is None:
+            lesion = tuple(label for label in counted if label in BINARY_LABELS)[:1]
+        if any(label not in lesion for label in counted):
+            expected = "one label, 1 or 255" if self.lesion_labels is None else f"lesion labels {list(lesion)}"
+            raise UserError(
+                f"{path} holds the labels {', '.join(map(str, found[:10]))}{'…' if found[10:] else ''}, but the "
+                f"settings explain only {expected}, and ignored labels {list(self.ignore_labels)}. List those that "
+                "are lesions in data.lesion_labels, and those to leave out of the metrics in data.ignore_labels."
+            )
+        return Labels(np.isin(values, lesion), np.isin(values, self.ignore_labels)), grid
+
+    def _channel(self, path: Path, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        brain = image[mask] if mask.any() else image
+        if brain.min() == brain.max():
+            raise UserError(
+                f"{path} is constant: the whole brain has the value {brain.min():g}, but a scan was expected. "
+                "Check that it is not a mask, or the output of a step that failed."
+            )
+        try:
+            return normalise(image, mask, self.intensity)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
+
+
+def scan_digest(record: ScanRecord) -> str:
+    """A fingerprint of the bytes of the channels, in order, and of the brain mask. Names and places do not count."""
+    mask = None if record.brain_mask is None else image_digest(record.brain_mask)
+    return digest([[image_digest(path) for path in record.channels.values()], mask])
+
+
+def read_brain_mask(path: Path) -> tuple[np.ndarray, Grid]:
+    """The boolean mask `[z, y, x]` of all positive labels. A file that many rows share is decoded once."""
+    mask, grid = _decode_brain_mask(path, image_digest(path))
+    return mask.copy(), grid
+
+
+def grid_fault(path: Path, grid: Grid, reference: object, expected: Grid) -> str | None:
+    """What to tell the user if `path`, on `grid`, does not lie on the grid of `reference`."""
+    if grid.matches(expected):
+        return None
+    return (
+        f"{path} is not on the grid of {reference}: found {grid}, expected {expected}, with an offset of up to "
+        f"{expected.offset_mm(grid):.3g} mm between their voxels. Register or resample it to that grid."
+    )
+
+
+def _require_grid(path: Path, grid: Grid, reference: Path, expected: Grid) -> None:
+    if fault := grid_fault(path, grid, reference, expected):
+        raise UserError(fault)
+
+
+@lru_cache(maxsize=4)
+def _decode_brain_mask(path: Path, _content: str) -> tuple[np.ndarray, Grid]:
+    """`_content` keys the cache on the bytes, as a file can change and keep its size and time stamp."""
+    values, grid = _read_label_image(path)
+    mask = values > 0
+    if not mask.any():
+        raise UserError(f"{path} is an empty brain mask: no voxel is above 0, but the brain's must be. Make it again.")
+    return mask, grid
+
+
+def _read_label_image(path: Path) -> tuple[np.ndarray, Grid]:
+    """A mask's values, rounded to whole numbers. Those that are not finite are background."""
+    volume = read_volume(path)
+    volume.data[~np.isfinite(volume.data)] = 0
+    values = np.rint(volume.data)
+    error = np.abs(volume.data - values)
+    if error.max() > LABEL_TOLERANCE:
+        raise UserError(
+            f"{path} holds values such as {volume.data.flat[error.argmax()]:.6g}, but a mask holds whole numbers. "
+            "Threshold it, or resample the original mask with nearest-neighbour interpolation."
+        )
+    return values, volume.grid

@@ -1,0 +1,198 @@
+"""The subjects table, the one way that data comes in: a row per scan, with paths relative to the table."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from uad_lightning.core.errors import raise_faults
+from uad_lightning.core.records import Group, ScanRecord, Split
+from uad_lightning.core.tsv import write_tsv
+from uad_lightning.data.delimited import Row, Sheet, column_key, is_missing, read_delimited
+from uad_lightning.data.images import IMAGE_FORMATS, is_image_path
+
+FACT_COLUMNS = ("participant_id", "session_id", "split", "group", "site", "age", "sex")
+PATH_COLUMNS = ("brain_mask", "lesion", "tissue", "healthy")
+RESERVED_COLUMNS = FACT_COLUMNS + PATH_COLUMNS
+MAX_STEM_BYTES = 200
+"""File systems allow 255 bytes in a name, and endings such as `_anomaly.nii.gz` need some."""
+
+_CHOICES = {"split": get_args(Split), "group": get_args(Group)}
+_SYNONYMS = {"training": "train", "validation": "val", "testing": "test", "controls": "control", "patients": "patient"}
+_SEXES = {"m": "M", "male": "M", "f": "F", "female": "F", "o": "O", "other": "O"}
+_BLANKS = {"na", "nan", "none", "null", "#n/a", "-"}
+"""How R, pandas and spreadsheets write a gap. These count as one only where they cannot be a value."""
+_AGE = re.compile(r"([0-9]{1,9}(?:[.,][0-9]*)?(?:[eE]-[0-9]+)?)\+?")
+
+
+class _CellError(Exception):
+    """What is wrong with one cell, worded to follow the name of its column."""
+
+
+def read_table(path: Path, channels: Sequence[str] | None = None) -> list[ScanRecord]:
+    """Read a subjects table without opening its images, and raise all of its faults together.
+
+    `channels` picks columns, in order and in any letter case. The default is every column of image paths that is not
+    reserved. The remaining columns go to `others`, less their missing cells.
+    """
+    faults: list[str] = []
+    sheet = read_delimited(path, faults=faults)
+    if not sheet.rows and not faults:
+        raise_faults(path, ["there is a header but no rows. Add a row for each scan."])
+    folder = _absolute(path).parent
+    reserved = {name: column for name in RESERVED_COLUMNS if (column := sheet.column(name))}
+    picked = _pick_channels(sheet, channels, faults)
+    others = [column for column in sheet.header if column not in (*reserved.values(), *picked.values())]
+
+    def values(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:
+        parsed = {}
+        for name, column in columns.items():
+            try:
+                parsed[name] = _parse_cell(name, row.cells[column], folder)
+            except _CellError as error:
+                faults.append(f"line {row.line}: {column} {error}")
+        return parsed
+
+    records = {}
+    for row in sheet.rows:
+        fields, images = values(row, reserved), values(row, picked)
+        if "participant_id" in fields:
+            records[row.line] = ScanRecord(**fields, channels=images, others=_other_cells(row, others, folder))
+    raise_faults(path, [*faults, *_name_faults(records)])
+    return list(records.values())
+
+
+def write_table(path: Path, records: Sequence[ScanRecord]) -> None:
+    """Write a table that `read_table` reads back as `records`. Paths inside its folder are relative to it."""
+    folder = _absolute(path).parent
+    roots = (folder, folder.resolve())
+    used = {name for name in RESERVED_COLUMNS if any(getattr(record, name) is not None for record in records)}
+
+    def cell(value: object) -> str | None:
+        if isinstance(value, Path) or (isinstance(value, str) and is_image_path(value) and Path(value).is_absolute()):
+            file = _absolute(Path(value))
+            return next((file.relative_to(root) for root in roots if file.is_relative_to(root)), file).as_posix()
+        return None if value is None else str(value)
+
+    def row(record: ScanRecord) -> dict[str, str | None]:
+        facts, paths = (
+            {name: getattr(record, name) for name in names if name in used} for names in (FACT_COLUMNS, PATH_COLUMNS)
+        )
+        return {name: cell(value) for name, value in {**facts, **record.channels, **paths, **record.others}.items()}
+
+    write_tsv(path, [row(record) for record in records])
+
+
+def _pick_channels(sheet: Sheet, names: Sequence[str] | None, faults: list[str]) -> dict[str, str]:
+    """The column of each channel."""
+    candidates = [
+        column for column in sheet.header if column_key(column) not in RESERVED_COLUMNS and _holds_images(sheet, column)
+    ]
+    if names is None:
+        if not candidates:
+            faults.append(
+                f"no column holds the scans: the columns are {', '.join(sheet.header)}. "
+                f"Add one, called T1w for instance, with paths of {IMAGE_FORMATS} files."
+            )
+        return {column: column for column in candidates}
+    remedy = f"Set data.channels to some of the table's columns of scans ({', '.join(candidates) or 'it has none'})."
+    if not names:
+        faults.append(f"no channel was asked for. {remedy}")
+    picked: dict[str, str] = {}
+    for name in names:
+        column = sheet.column(name)
+        if column_key(name) in RESERVED_COLUMNS:
+            faults.append(f"{name!r} cannot be a channel, as that column is never a model's input. {remedy}")
+        elif column is None:
+            faults.append(f"there is no column for the channel {name!r}. {remedy}")
+        elif column in picked.values():
+            faults.append(f"the channel {name!r} was asked for twice. Name it once in data.channels.")
+        else:
+            picked[name] = column
+    return picked
+
+
+def _holds_images(sheet: Sheet, column: str) -> bool:
+    """Whether half of the filled cells name images, so that a mistyped path is a fault and a remark is no channel."""
+    named = [is_image_path(row.cells[column]) for row in sheet.rows if not _is_blank(row.cells[column])]
+    return 2 * sum(named) >= len(named) > 0
+
+
+def _parse_cell(name: str, text: str, folder: Path) -> object:
+    """The value of a cell under `name`, which is a reserved column or else a channel."""
+    if name == "participant_id" and is_missing(text):
+        raise _CellError("is missing, but every row needs one. Fill it in or delete the row.")
+    if name in ("participant_id", "session_id", "site"):
+        return None if is_missing(text) else text
+    if name in _CHOICES:
+        return _parse_choice(text, _CHOICES[name])
+    if _is_blank(text):
+        if name in RESERVED_COLUMNS:
+            return None
+        raise _CellError(
+            "is missing, but every row needs each channel. "
+            "Fill it in, delete the row, or leave the column out of data.channels."
+        )
+    if name == "sex":
+        return _SEXES.get(text.casefold(), text)
+    if name == "age":
+        if number := _AGE.fullmatch(text):
+            return float(number[1].replace(",", "."))
+        raise _CellError(f"is {text!r}, but a number such as 41.5 was expected. Correct it or write n/a.")
+    if not is_image_path(text):
+        raise _CellError(f"is {text!r}, but the path of a {IMAGE_FORMATS} file was expected. Correct it.")
+    return _locate(text, folder)
+
+
+def _parse_choice(text: str, choices: Sequence[str]) -> str:
+    word = _SYNONYMS.get(text.casefold(), text.casefold())
+    if word not in choices:
+        found = "missing" if is_missing(text) else repr(text)
+        raise _CellError(f"is {found}, but every row needs one of {', '.join(choices)}. Write one of these.")
+    return word
+
+
+def _other_cells(row: Row, columns: Sequence[str], folder: Path) -> dict[str, str]:
+    filled = {column: row.cells[column] for column in columns if not is_missing(row.cells[column])}
+    return {column: str(_locate(text, folder)) if is_image_path(text) else text for column, text in filled.items()}
+
+
+def _is_blank(text: str) -> bool:
+    return is_missing(text) or text.casefold() in _BLANKS
+
+
+def _locate(text: str, folder: Path) -> Path:
+    """The file that a cell names, with Windows separators and a leading `~/` understood."""
+    text = text.replace("\\", "/")
+    return _absolute(Path(text).expanduser() if text.startswith("~/") else folder / text)
+
+
+def _absolute(path: Path) -> Path:
+    """Links are followed only to get `..` right: a link's target may lack the name, or the partner, of the image."""
+    path = path.absolute()
+    return path.parent.resolve() / path.name if ".." in path.parts else path
+
+
+def _name_faults(records: Mapping[int, ScanRecord]) -> Iterator[str]:
+    """Faults that would stop the record on each line from having output files of its own."""
+    first_lines: dict[str, int] = {}
+    for line, record in records.items():
+        if (size := len(record.file_stem.encode())) > MAX_STEM_BYTES:
+            yield (
+                f"line {line}: the id {record.name[:30]!r}… would take {size} bytes of a file name, "
+                f"but the limit is {MAX_STEM_BYTES}. Shorten it."
+            )
+        first_line = first_lines.setdefault(record.file_stem.casefold(), line)
+        first = records[first_line]
+        if first_line == line:
+            continue
+        if (first.participant_id, first.session_id) == (record.participant_id, record.session_id):
+            yield (
+                f"line {line}: {record.name!r} is a duplicate of the id on line {first_line}, but each scan needs its "
+                "own. Delete one row, or tell them apart in a session_id column."
+            )
+        else:
+            yield (
+                f"line {line}: {record.name!r} and {first.name!r} on line {first_line} would share their output files, "
+                "whose names join participant and session and may ignore letter case. Rename one."
+            )
