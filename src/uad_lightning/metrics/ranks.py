@@ -1,0 +1,49 @@
+"""The six voxel metrics, from where each lesion voxel ranks among the healthy ones.
+
+A curve rises only at a lesion voxel's score, so each metric is a sum or a maximum over the few lesion voxels. The many
+healthy scores are sorted once, without their indices. Scores are only ever compared, in their own dtype.
+"""
+
+import numpy as np
+
+VOXEL_METRICS = ("auroc", "auroc30", "aupr", "aupro", "aupro30", "best_dice")
+FALSE_POSITIVE_LIMIT = 0.3
+
+
+def rank_metrics(positives: np.ndarray, negatives: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """The metrics of finite lesion scores `[p]` against healthy scores `[n]`. It sorts `negatives` in place.
+
+    `weights` `[p]` is each voxel's share of the per-region overlap, 1 / (components × size of its component).
+    With TP and FP counted at or above a lesion voxel's score, AU PR is the mean of TP / (TP + FP) over these voxels,
+    and the best Dice is the maximum of 2 TP / (TP + FP + p).
+    """
+    order = np.argsort(positives)
+    positives, weights = positives[order], weights[order]
+    negatives.sort()
+    p, n = len(positives), len(negatives)
+
+    true_positives = p - np.searchsorted(positives, positives)
+    false_positives = n - np.searchsorted(negatives, positives)
+    strictly_above = n - np.searchsorted(negatives, positives, side="right")
+    flagged = true_positives + false_positives
+    whole = _areas(strictly_above, false_positives, n)
+    partial = _areas(strictly_above, false_positives, FALSE_POSITIVE_LIMIT * n)
+    return {
+        "auroc": float(whole.mean()),
+        "auroc30": float(partial.mean()),
+        "aupr": float((true_positives / flagged).mean()),
+        "aupro": float(np.average(whole, weights=weights)),
+        "aupro30": float(np.average(partial, weights=weights)),
+        "best_dice": float((2 * true_positives / (flagged + p)).max()),
+    }
+
+
+def _areas(start: np.ndarray, end: np.ndarray, limit: float) -> np.ndarray:
+    """Each lesion voxel's own curve, averaged over 0 to `limit` false positives: `[p]`, in [0, 1].
+
+    The curve is 0 up to `start` false positives and 1 from `end` on. Between them lie the healthy voxels that tie with
+    it, and it rises in a straight line, which is cut where it crosses the limit.
+    """
+    width = np.minimum(end, limit) - np.minimum(start, limit)
+    triangle = width**2 / (2 * np.maximum(end - start, 1))
+    return (triangle + np.maximum(limit - end, 0)) / limit

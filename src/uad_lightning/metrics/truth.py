@@ -1,0 +1,74 @@
+"""One scan's lesions, prepared once for judging any number of score maps."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from uad_lightning.metrics.ranks import VOXEL_METRICS, rank_metrics
+
+
+class Truth:
+    """Boolean arrays of one shape, `[z, y, x]` or `[y, x]`. A voxel counts if it is in `mask` and not in `ignore`.
+
+    The regions of AU PRO are the 26-connected (2D: 8-connected) components of the lesion voxels that count.
+
+    Attributes:
+        prevalence: the lesion share of the voxels that count, which is AU PR at chance. NaN if none counts.
+        outside_mask: the share of lesion voxels, ignored ones aside, that lie outside `mask`. NaN without lesions.
+    """
+
+    def __init__(self, lesion: np.ndarray, mask: np.ndarray | None = None, ignore: np.ndarray | None = None) -> None:
+        if lesion.ndim not in (2, 3):
+            raise ValueError(f"Expected one scan's lesion mask, in 2D or 3D, but its shape is {lesion.shape}.")
+        self._shape = lesion.shape
+        counted = np.ones(self._shape, bool) if mask is None else self._checked("mask", mask).astype(bool, order="C")
+        voxels = np.flatnonzero(lesion.astype(bool, copy=False))
+        if ignore is not None:
+            ignored = np.flatnonzero(self._checked("ignore", ignore).astype(bool, copy=False))
+            counted.ravel()[ignored] = False
+            voxels = np.setdiff1d(voxels, ignored, assume_unique=True)
+        inside = voxels[counted.ravel()[voxels]]
+
+        self.prevalence = _share(len(inside), int(np.count_nonzero(counted)))
+        self.outside_mask = _share(len(voxels) - len(inside), len(voxels))
+        counted.ravel()[inside] = False
+        self._healthy = counted
+        self._lesion = np.unravel_index(inside, self._shape)
+        self._weights = _region_weights(self._lesion) if len(inside) else np.empty(0)
+
+    def evaluate(self, scores: np.ndarray) -> dict[str, float]:
+        """The `VOXEL_METRICS` of a map in which higher is more anomalous. All are NaN unless both classes occur."""
+        scores = np.asarray(self._checked("scores", scores))
+        positives, negatives = scores[self._lesion], scores[self._healthy]
+        if faulty := sum(values.size - np.count_nonzero(np.isfinite(values)) for values in (positives, negatives)):
+            raise ValueError(f"Scores must be finite inside the mask; NaN or infinite voxels found: {faulty}.")
+        if not (positives.size and negatives.size):
+            return dict.fromkeys(VOXEL_METRICS, math.nan)
+        return rank_metrics(positives, negatives, self._weights)
+
+    def _checked(self, name: str, array: np.ndarray) -> np.ndarray:
+        if array.shape != self._shape:
+            raise ValueError(f"The shape of `{name}` is {array.shape}, but that of `lesion` is {self._shape}.")
+        return array
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else math.nan
+
+
+def _region_weights(voxels: tuple[np.ndarray, ...]) -> np.ndarray:
+    """1 / (components × size of its component) for each of the `[p]` voxels, given by their indices along each axis."""
+    packed = tuple(_close_gaps(indices) for indices in voxels)
+    box = np.zeros([indices.max() + 1 for indices in packed], bool)
+    box[packed] = True
+    labels, count = ndimage.label(box, structure=np.ones((3,) * box.ndim))
+    regions = labels[packed]
+    return 1 / (count * np.bincount(regions)[regions])
+
+
+def _close_gaps(indices: np.ndarray) -> np.ndarray:
+    """Renumber planes from 0 so that each run of empty ones shrinks to one: the same components in a smaller box."""
+    occupied = np.bincount(indices) > 0
+    kept = occupied | np.append(False, occupied[:-1])
+    return (np.cumsum(kept) - 1)[indices]
