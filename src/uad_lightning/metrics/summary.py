@@ -18,7 +18,7 @@ def summarise(rows: Sequence[Row], columns: Sequence[str]) -> list[dict[str, obj
     summary = []
     for detector in dict.fromkeys(row["detector"] for row in rows):
         scans = [row for row in rows if row["detector"] == detector]
-        for site, group in {None: scans, **by_site(scans, columns)}.items():
+        for site, group in [(None, scans), *by_site(scans, columns).items()]:
             line = {
                 "detector": detector,
                 "scope": "overall" if site is None else "site",
