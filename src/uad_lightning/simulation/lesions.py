@@ -56,7 +56,7 @@ def _blob(template: Template, centre: int, radius: float, rng: np.random.Generat
     size, middle = template.voxel_size, template.points[:, centre, None]
     steps = int(2.7 * radius / size) + 1
     reach = (steps + 0.5) * size
-    first, last = np.searchsorted(template.points[0], middle[0] + np.float32([-reach, reach]))
+    first, last = np.searchsorted(template.points[0], middle[0] + np.array([-reach, reach], np.float32))
     voxels = first + np.flatnonzero((np.abs(template.points[:, first:last] - middle) < reach).all(axis=0))
     offsets = template.points[:, voxels] - middle
 
