@@ -84,18 +84,21 @@ def read_delimited(path: Path, key: str = "participant_id", faults: list[str] | 
 
 
 def _read_lines(path: Path) -> list[str]:
-    not_text = f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as tab-separated text in UTF-8."
+    remedy = "Save it as 'CSV UTF-8', or as tab-separated text in UTF-8."
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = list(islice(file, MAX_ROWS + 2))
     except UnicodeDecodeError as error:
-        raise UserError(not_text) from error
+        raise UserError(
+            f"{path} is not UTF-8 text: it holds the byte {error.object[error.start]:#x}. {remedy}"
+        ) from error
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror}). Give the path of a TSV or CSV table.") from error
     if len(lines) > MAX_ROWS + 1:
         raise UserError(f"{path} has over {MAX_ROWS:,} rows, which is the limit. Delete unused rows or divide it.")
-    if any("\0" in line for line in lines):
-        raise UserError(not_text)
+    for number, line in enumerate(lines, start=1):
+        if "\0" in line:
+            raise UserError(f"{path} is not UTF-8 text: line {number} holds a zero byte. {remedy}")
     return lines
 
 

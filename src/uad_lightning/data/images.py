@@ -26,6 +26,7 @@ _PAIR_SUFFIXES = (".hdr", ".img", ".hdr.gz", ".img.gz")
 _SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", *_PAIR_SUFFIXES)
 _WORKING = axcodes2ornt(WORKING_AXES)
 _BEST_GZIP_RATIO = 1032
+_PIECE = 2**26
 _SCANNER_SPACE = 1
 _MGH_ORIENTATION_FLAG = slice(28, 30)
 _NIFTI1_MAX_SIDE = 2**15 - 1
@@ -85,7 +86,7 @@ def write_volume(
     image.header.set_xyzt_units("mm")
     content = image.to_bytes()
     if path.suffix == ".gz":
-        # Measured values hardly repeat, so looking only for runs (the background) packs as well in far less time.
+        # Measured values hardly repeat, so looking only for runs (the background) packs maps as well in half the time.
         packer = zlib.compressobj(1, wbits=16 + zlib.MAX_WBITS, strategy=zlib.Z_RLE)
         content = packer.compress(content) + packer.flush()
     with atomic(path) as draft:
@@ -170,7 +171,8 @@ def _stored_voxels(path: Path, proxy: ArrayProxy) -> np.ndarray:
     content = b""
     if needed <= size * (_BEST_GZIP_RATIO if source.suffix.lower() in (".gz", ".mgz") else 1):
         with ImageOpener(str(source)) as file:
-            content = file.read(needed)
+            # In pieces, as one read would reserve all that the header claims, however little is there.
+            content = b"".join(file.read(min(_PIECE, needed - done)) for done in range(0, needed, _PIECE))
             file.read(2**20)  # gzip compares its checksum only on reaching the end
     if len(content) < needed:
         raise UserError(

@@ -1,0 +1,88 @@
+import hashlib
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.checks import check_scans, reuse_faults, training_faults
+from uad_lightning.data.scans import ScanReader
+
+
+@pytest.fixture
+def row(tmp_path):
+    """Makes a record and its scan. Equal seeds give equal bytes."""
+
+    def row(name, seed, split="train", group="control", shift=0.0):
+        affine = np.array([[-2, 0, 0, 30 + shift], [0, 1.5, 0, -20], [0, 0, 3, 7], [0, 0, 0, 1]])
+        data = np.random.default_rng(seed).integers(1, 4, (4, 5, 6), dtype=np.uint8)
+        path = tmp_path / f"{name}{seed}.nii"
+        nib.save(nib.Nifti1Image(data, affine), path)
+        return ScanRecord(name, {"T1w": path}, split=split, group=group)
+
+    return row
+
+
+def test_a_sound_cohort_gives_its_grid(row):
+    records = [row("a", 0), row("b", 1, "val", shift=1e-4), row("c", 2, "test", "patient")]
+    grid = check_scans("table", records, ScanReader())
+    assert grid.shape == (6, 5, 4)
+    np.testing.assert_array_equal(grid.affine[:3, 3], [24, -20, 7])
+    assert training_faults(records) == []
+
+
+def test_the_odd_grid_is_blamed_even_if_it_comes_first(row):
+    records = [row("odd", 0, shift=5), row("b", 1), row("c", 2, shift=1e-4)]
+    with pytest.raises(UserError, match=r"^table: .*odd0.nii is not on the grid of .*b1.nii.*up to 5 mm"):
+        check_scans("table", records, ScanReader())
+    grid = check_scans("table", records[:1], ScanReader())
+    with pytest.raises(UserError, match=r"2 faults:\n.*b1.nii is not on the grid of the run"):
+        check_scans("table", records, ScanReader(), grid)
+
+
+def test_all_faults_come_together_and_once(row, tmp_path):
+    labelled = row("labels", 9).channels["T1w"]
+    cut = row("cut", 0)
+    cut.channels["T1w"].write_bytes(cut.channels["T1w"].read_bytes()[:-5])
+    records = [
+        replace(cut, channels={**cut.channels, "FLAIR": tmp_path / "flair.nii"}, lesion=labelled),
+        replace(row("b", 1), brain_mask=tmp_path / "mask.nii"),
+        replace(row("c", 2), brain_mask=tmp_path / "mask.nii"),
+        replace(row("d", 3), lesion=tmp_path / "lesion.nii"),
+    ]
+    with pytest.raises(UserError) as caught:
+        check_scans("table", records, ScanReader(), earlier_faults=["earlier"])
+    expected = ["6 faults", "earlier", "truncated", "flair.nii does", "labels 1, 2, 3", "mask.nii does", "lesion.nii"]
+    for line, part in zip(str(caught.value).splitlines(), expected, strict=True):
+        assert part in line
+
+
+def test_no_records():
+    with pytest.raises(UserError, match="no scans"):
+        check_scans("table", [], ScanReader())
+
+
+def test_training_faults(row, tmp_path):
+    def only_fault(*records):
+        (fault,) = training_faults(records)
+        return fault
+
+    a = row("a", 0)
+    absent = replace(a, channels={"T1w": tmp_path / "absent.nii"})
+    assert "Add a column called group" in only_fault(row("b", 1, group=None), row("c", 2, None, None))
+    assert "participant a is in the splits test and train" in only_fault(a, row("a", 1, "test"))
+    assert "b0.nii (b, val) are the same file" in only_fault(a, row("b", 0, "val"))
+    assert "absent.nii (b, test)" in only_fault(absent, replace(absent, participant_id="b", split="test"))
+    for split in ("train", "calibration"):
+        assert f"p is a patient in the {split} split" in only_fault(a, row("p", 1, split, "patient"))
+    assert training_faults([absent, row("a", 1), row("p", 2, "val", "patient")]) == []
+
+
+def test_reuse_is_found_by_id_and_by_bytes(row, tmp_path):
+    used = hashlib.sha256(row("a", 0).channels["T1w"].read_bytes()).hexdigest()
+    records = [row("a", 0), row("a", 1), row("renamed", 0), row("new", 2), ScanRecord("x", {"T1w": tmp_path / "x.nii"})]
+    by_id, by_bytes = reuse_faults(records, ["a"], [used])
+    assert by_id.startswith("participant a was used")
+    assert "renamed0.nii of renamed is identical" in by_bytes

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.data.intensity import normalise
+
+
+def in_brain(values, method):
+    """Normalise `values` between two bright voxels of skull."""
+    image = np.array([[[9e4, *values, 9e4]]], dtype=np.float32)
+    mask = image != 9e4
+    result = normalise(image, mask, method)
+    assert result.dtype == np.float32 and not result[~mask].any()
+    return result[mask]
+
+
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [("median", [0.25, 0.5, 2.75]), ("minmax", [0, 0.1, 1]), ("none", [10, 20, 110])],
+)
+def test_values_worked_by_hand(method, expected):
+    np.testing.assert_allclose(in_brain([10, 20, 110], method), expected, rtol=1e-6)
+
+
+def test_percentiles_clip():
+    result = in_brain(range(1001), "percentile")
+    np.testing.assert_allclose(result[[0, 5, 104, 500, 995, 1000]], [0, 0, 0.1, 0.5, 1, 1], atol=1e-6)
+
+
+@given(st.sampled_from(["median", "minmax", "percentile"]), st.floats(1e-6, 1e6))
+def test_scanner_gain_does_not_matter(method, gain):
+    values = np.random.default_rng(0).uniform(1, 9, 50)
+    np.testing.assert_allclose(in_brain(values * gain, method), in_brain(values, method), atol=1e-5)
+
+
+def test_voxels_that_are_not_finite_count_as_zero():
+    np.testing.assert_array_equal(in_brain([np.nan, np.inf, 4, 8, 8], "median"), [0, 0, 0.5, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("values", "method", "message"),
+    [
+        ([-2, -1, 0.1, 1, 2], "median", "40%.*z-scored.*data.intensity"),
+        ([0, 0, 1], "median", "median is 0.*data.intensity"),
+        ([1e-30, 1e-30, 1e30], "median", "float32"),
+        ([3, 3], "minmax", "constant at 3"),
+        ([3] * 999 + [4], "percentile", "constant at 3"),
+        ([], "none", "empty"),
+        ([1, 2], "zscore", "one of median, minmax"),
+    ],
+)
+def test_senseless_scaling_is_refused(values, method, message):
+    with pytest.raises(UserError, match=message):
+        in_brain(values, method)
