@@ -1,0 +1,205 @@
+"""Sequential minimal optimisation for the one-class SVM's dual.
+
+    minimise ½ αᵀKα  subject to  0 ≤ α ≤ 1/(νn)  and  Σα = 1
+
+Each step moves weight between two points, chosen by the second-order rule of Fan, Chen and Lin (2005), as in LIBSVM.
+Inside, α is scaled so that its upper bound is 1, and K − 1 stands for K. That changes no solution, and keeps a problem
+whose kernel values are all close to 1 as accurate as any other. Kernel rows are computed when first needed.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.solvers.jit import inlined, internal
+from uad_lightning.solvers.lanes import (
+    WIDTH,
+    argmax,
+    full,
+    keep_larger,
+    largest,
+    load,
+    maximum,
+    scratch,
+    store,
+    total,
+    where,
+)
+from uad_lightning.solvers.rbf import fill_row, squared_distances
+
+ROW_CACHE_BYTES = 2**28
+MAX_STEPS_PER_POINT = 2000
+ACCEPTABLE_GAP = 1e-5
+"""A problem that runs out of steps before its tolerance still counts as solved below this gap."""
+
+_ON_BOUND = 1e-12
+_LEAST_CURVATURE = 1e-100
+
+
+class Workspace(NamedTuple):
+    """One thread's memory, reused from problem to problem."""
+
+    columns: np.ndarray  # [d, points]: the caller puts the problem here
+    alpha: np.ndarray  # [n], in [0, 1]; NaN in the padding, which so can neither gain nor lose weight
+    gradient: np.ndarray  # [n]: (K − 1)α
+    rows: np.ndarray  # [slots, n]: cached rows of K − 1
+    slots: np.ndarray  # [n + 1]: where each point's row is, or −1; then the number of slots in use
+    centre: np.ndarray  # [d, 1]
+    max_steps: int
+
+
+def workspace(n: int, d: int, points: int) -> Workspace:
+    """Memory for problems that consist of the first `n` of `points` columns."""
+    rows = scratch(max(2, min(n + 2, ROW_CACHE_BYTES // (8 * n))), n)
+    slots = np.empty(n + 1, np.intp)
+    return Workspace(scratch(d, points), scratch(n), scratch(n), rows, slots, np.empty((d, 1)), MAX_STEPS_PER_POINT * n)
+
+
+def check_nu(nu: float) -> None:
+    if not 0 < nu <= 1:
+        raise ValueError(f"nu must lie in (0, 1], but is {nu}.")
+
+
+def check_converged(gaps: np.ndarray) -> None:
+    """Raise unless `solve` succeeded for every problem. A NaN gap marks one that was not attempted."""
+    if (failed := gaps > ACCEPTABLE_GAP).any():
+        raise UserError(
+            f"The one-class SVM did not converge for {failed.sum()} of {len(gaps)} problems: the largest relative "
+            f"gap is {gaps[failed].max():.1e}, and {ACCEPTABLE_GAP:.0e} is needed. Try another nu, or fewer points."
+        )
+
+
+@inlined
+def _reserve_rows(rows: np.ndarray, slots: np.ndarray, n: int, forget: bool) -> None:
+    """Make sure that two more rows fit in the cache, by emptying it if need be."""
+    if forget or slots[n] + 2 > len(rows):
+        for i in range(n):
+            slots[i] = -1
+        slots[n] = 0
+
+
+@inlined
+def _row(columns: np.ndarray, rows: np.ndarray, slots: np.ndarray, n: int, i: int, gamma: float) -> int:
+    """Where row `i` of K − 1 starts in `rows.flat`."""
+    if slots[i] < 0:
+        slots[i] = slots[n]
+        slots[n] += 1
+        fill_row(columns, n, i, gamma, rows, slots[i])
+    return slots[i] * rows.shape[1]
+
+
+@internal
+def _start(work: Workspace, n: int, gamma: float, mass: float) -> None:
+    """Share `mass` among the points farthest from the centre, which are the likeliest support vectors."""
+    columns, alpha, gradient, rows, slots, centre, _ = work
+    for k in range(len(columns)):
+        sums = full(0.0)
+        for start in range(0, n, WIDTH):
+            sums = sums + load(columns, k * columns.shape[1] + start)
+        centre[k, 0] = total(sums) / len(alpha)
+    for i in range(len(alpha)):
+        alpha[i] = 0.0 if i < n else math.nan
+    for start in range(0, n, WIDTH):
+        store(gradient, start, squared_distances(columns, start, centre, 0))
+    while mass > 0:
+        best, starts = full(-1.0), full(0.0)
+        for start in range(0, n, WIDTH):
+            unused = where(load(alpha, start) == 0.0, load(gradient, start), -1.0)
+            best, starts = keep_larger(best, starts, unused, start)
+        alpha[argmax(best, starts)[0]] = min(mass, 1.0)
+        mass -= 1.0
+
+    for start in range(0, n, WIDTH):
+        store(gradient, start, full(0.0))
+    for i in range(n):
+        if alpha[i] > 0:
+            _reserve_rows(rows, slots, n, False)
+            row = _row(columns, rows, slots, n, i, gamma)
+            for start in range(0, n, WIDTH):
+                store(gradient, start, load(gradient, start) + load(rows, row + start) * alpha[i])
+
+
+@internal
+def _descend(work: Workspace, n: int, gamma: float, tolerance: float) -> float:
+    """Make pairwise updates until the relative gap, which is returned, is within `tolerance` or the steps run out."""
+    columns, alpha, gradient, rows, slots, _, steps = work
+    while True:
+        # Point i is to gain weight: of those that can, it lies farthest outside.
+        best, starts, inmost = full(-math.inf), full(0.0), full(-math.inf)
+        for start in range(0, n, WIDTH):
+            weights, slopes = load(alpha, start), load(gradient, start)
+            best, starts = keep_larger(best, starts, where(weights < 1.0, 0.0 - slopes, -math.inf), start)
+            inmost = maximum(where(weights > 0.0, slopes, -math.inf), inmost)
+        i, depth = argmax(best, starts)
+        gap = largest(inmost) + depth
+        if not (gap > 0 and depth > 0):
+            return 0.0
+        if gap <= tolerance * depth or steps == 0:
+            return gap / depth
+        steps -= 1
+
+        # Point j is to lose it: the one that lowers the objective most.
+        _reserve_rows(rows, slots, n, False)
+        row_i = _row(columns, rows, slots, n, i, gamma)
+        best, starts = full(-1.0), full(0.0)
+        for start in range(0, n, WIDTH):
+            excess = where(load(alpha, start) > 0.0, load(gradient, start) + depth, 0.0)
+            gain = excess * excess / (_LEAST_CURVATURE - load(rows, row_i + start))
+            best, starts = keep_larger(best, starts, where(excess > 0.0, gain, -1.0), start)
+        j = argmax(best, starts)[0]
+        row_j = _row(columns, rows, slots, n, j, gamma)
+
+        step = min((gradient[j] + depth) / (_LEAST_CURVATURE - 2 * rows[slots[i], j]), 1 - alpha[i], alpha[j])
+        alpha[i] += step
+        alpha[j] -= step
+        for start in range(0, n, WIDTH):
+            change = load(rows, row_i + start) - load(rows, row_j + start)
+            store(gradient, start, load(gradient, start) + change * step)
+
+
+@internal
+def _boundary(alpha: np.ndarray, gradient: np.ndarray, n: int, shares: np.ndarray) -> float:
+    """The gradient's value on the boundary, as a mean whose weights are written to `shares`."""
+    free, outside, inside = 0, -1, -1
+    for i in range(n):
+        shares[i] = 1.0 if _ON_BOUND < alpha[i] < 1 - _ON_BOUND else 0.0
+        free += int(shares[i])
+    if free == 0:
+        for i in range(n):
+            if alpha[i] > 0.5 and (outside < 0 or gradient[i] > gradient[outside]):
+                outside = i
+            if alpha[i] < 0.5 and (inside < 0 or gradient[i] < gradient[inside]):
+                inside = i
+        shares[outside] = 1.0
+        shares[outside if inside < 0 else inside] = 1.0
+    each, level = 1 / (free if free else 1 if inside < 0 else 2), 0.0
+    for i in range(n):
+        shares[i] *= each
+        level += shares[i] * gradient[i]
+    return level
+
+
+@internal
+def solve(
+    work: Workspace, gamma: float, nu: float, tolerance: float, weights: np.ndarray, shares: np.ndarray
+) -> tuple[float, float, bool]:
+    """Solve the problem in `work.columns`, which must be finite, and write α to `weights` `[n]`.
+
+    ρ is the mean of Kα over the free support vectors. Without any, it is the middle of its feasible interval, or that
+    interval's finite end if ν = 1. Either way ρ = sᵀKα, and s is written to `shares` `[n]`.
+
+    Returns ρ − 1; the largest violation of the optimality conditions, relative to 1 − ρ; and whether any α is free.
+    """
+    n, alpha = len(weights), work.alpha
+    mass = max(nu * n, 1.0)  # below 1 the upper bound is out of reach, so the problem stays the same
+    _reserve_rows(work.rows, work.slots, n, True)
+    _start(work, n, gamma, mass)
+    gap = _descend(work, n, gamma, tolerance)
+    level = _boundary(alpha, work.gradient, n, shares)
+    any_free = False
+    for i in range(n):
+        weights[i] = alpha[i] / mass if alpha[i] > _ON_BOUND else 0.0
+        any_free |= (alpha[i] > _ON_BOUND) & (alpha[i] < 1 - _ON_BOUND)
+    return level / mass, gap, any_free
