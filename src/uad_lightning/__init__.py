@@ -1,1 +1,25 @@
-"""Unsupervised anomaly detection in brain MRI and PET."""
+"""Unsupervised anomaly detection in brain MRI and PET.
+
+Each `uad` command is a function here. They are imported on first use, so that quick commands do not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from uad_lightning.core.errors import UserError
+
+if TYPE_CHECKING:
+    from uad_lightning.workflows.demo import demo
+    from uad_lightning.workflows.evaluate import evaluate
+    from uad_lightning.workflows.fit import fit
+    from uad_lightning.workflows.presets import presets
+    from uad_lightning.workflows.simulate_cohort import simulate_cohort
+    from uad_lightning.workflows.train import train
+
+__all__ = ["UserError", "demo", "evaluate", "fit", "presets", "simulate_cohort", "train"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.workflows.{name}"), name)

@@ -1,5 +1,6 @@
 """Errors that the command line shows as one message, without a traceback."""
 
+import difflib
 from collections.abc import Iterable
 
 MAX_LISTED_FAULTS = 50
@@ -23,3 +24,10 @@ def raise_faults(subject: object, faults: Iterable[str]) -> None:
         if len(distinct) > len(lines):
             lines.append(f"and {len(distinct) - len(lines)} more")
         raise UserError("\n  - ".join([f"{subject} has {len(distinct)} faults:", *lines]))
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    return f"{f'Did you mean {close[0]}? ' if close else ''}The choices are: {', '.join(choices) or 'none'}."

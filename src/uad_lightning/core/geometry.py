@@ -56,3 +56,42 @@ class Volume:
     data: np.ndarray
     grid: Grid
     file_grid: Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Chosen voxels: `mask` is cut to their bounding box, which starts at `corner`. They are listed in C order."""
+
+    corner: tuple[int, ...]
+    mask: np.ndarray
+
+    @classmethod
+    def of(cls, mask: np.ndarray, corner: tuple[int, ...] = (0, 0, 0)) -> Self:
+        """The true voxels of `mask` `[z, y, x]`, whose first voxel lies at `corner`. There must be at least one."""
+        plane = mask.any(axis=0)
+        spans = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
+        start = tuple(int(offset + span[0]) for offset, span in zip(corner, spans, strict=True))
+        return cls(start, mask[tuple(slice(span[0], span[-1] + 1) for span in spans)])
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(slice(start, start + side) for start, side in zip(self.corner, self.mask.shape, strict=True))
+
+    def slabs(self, voxels: int) -> list["Region"]:
+        """Cut into runs of whole axial slices, each with at most `voxels` chosen voxels unless it is one slice."""
+        counts = np.count_nonzero(self.mask, axis=(1, 2))
+        starts, held = [0], 0
+        for z, count in enumerate(counts):
+            if held and count and held + count > voxels:
+                starts.append(z)
+                held = 0
+            held += count
+        return [
+            Region.of(self.mask[start:stop], (self.corner[0] + start, *self.corner[1:]))
+            for start, stop in zip(starts, [*starts[1:], len(counts)], strict=True)
+        ]
+
+    def flat_indices(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Each voxel's index into a flattened volume of `shape`."""
+        indices = [index + start for index, start in zip(np.nonzero(self.mask), self.corner, strict=True)]
+        return np.ravel_multi_index(indices, shape)

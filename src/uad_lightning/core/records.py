@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -71,11 +72,19 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Scans on one grid, memory-mapped: `images` `[scans, channels, z, y, x]` and `masks` `[scans, z, y, x]`."""
+    """Scans on one grid, memory-mapped: `images` `[scans, channels, z, y, x]`.
+
+    `coverage` `[z, y, x]` counts the scans whose brain mask holds each voxel.
+    """
 
     images: np.ndarray
-    masks: np.ndarray
+    coverage: np.ndarray
     grid: Grid
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @cached_property
+    def common_voxels(self) -> np.ndarray:
+        """The flat indices of the voxels that most scans call brain."""
+        return np.flatnonzero(self.coverage >= self.coverage.max() / 2)

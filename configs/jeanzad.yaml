@@ -1,0 +1,14 @@
+# JeanZAD: a patch auto-encoder trained through a one-class SVM, scored by one SVM per voxel (Pinon 2024, V.3)
+model:
+  class_path: uad_lightning.models.JeanZAD
+  network:
+    class_path: uad_lightning.networks.ConvSiamNew1
+  learning_rate: 3e-3
+data:
+  class_path: uad_lightning.data.PatchDataModule
+  batch_size: 32
+  group_size: 60
+detectors:
+  default: loc
+trainer:
+  max_epochs: 12

@@ -1,0 +1,105 @@
+"""The commands and their flags. A flag's name is that of the Python function's argument, which holds the default."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from uad_lightning.core.errors import UserError
+
+SETTINGS_HELP = "Any setting can be given as a dotted flag, such as {}."
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def _command(commands: Any, name: str, summary: str, settings: str = "", function: str = "") -> _Parser:
+    """`settings` are examples of dotted flags, for a command that takes them."""
+    parser = commands.add_parser(
+        name, help=summary, description=summary, epilog=settings and SETTINGS_HELP.format(settings)
+    )
+    parser.set_defaults(function=function or name)
+    if settings:
+        parser.set_defaults(overrides={})
+        parser.add_argument(
+            "--trust", action="store_true", help="allow class paths from other packages, and run their code"
+        )
+    return parser
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="uad", description="Unsupervised anomaly detection in brain MRI and PET.")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    demo = _command(commands, "demo", "Simulate a cohort, train, evaluate and write a report.")
+    demo.add_argument("--out", required=True, metavar="DIR")
+
+    presets = _command(commands, "presets", "List the presets.")
+    presets.add_argument("--detectors", action="store_true", help="list the detectors that `uad fit` takes")
+
+    train = _command(
+        commands,
+        "train",
+        "Train on healthy controls and fit the detectors. Repeat the command to resume.",
+        "--data.subjects TABLE (required), --trainer.devices 4, --trainer.max_time 00:00:05:00 or --seed 1",
+    )
+    train.add_argument("--config", required=True, metavar="PRESET_OR_YAML")
+    train.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+
+    fit = _command(commands, "fit", "Add a detector to a run, without training again.", "--detector.estimator.nu 0.1")
+    fit.add_argument("run", metavar="RUN")
+    fit.add_argument("--detector", required=True, metavar="NAME_OR_YAML", help="see `uad presets --detectors`")
+    fit.add_argument("--name", help="what to call it (default: the preset's or file's name)")
+
+    evaluate = _command(
+        commands,
+        "evaluate",
+        "Write anomaly maps, metrics and a report.",
+        "--trainer.devices 4 or --data.lesion_labels 1,2",
+    )
+    evaluate.add_argument("run", metavar="RUN_OR_CHECKPOINT")
+    evaluate.add_argument("--subjects", metavar="TABLE", help="default: the run's own table")
+    evaluate.add_argument("--out", metavar="DIR", help="default: RUN/evaluation")
+    evaluate.add_argument("--split", choices=["test", "val"], help="the rows to score (default: test)")
+
+    simulate = commands.add_parser("simulate", help="Make synthetic data.").add_subparsers(
+        metavar="KIND", required=True
+    )
+    cohort = _command(simulate, "cohort", "Simulate controls, and patients with lesions.", function="simulate_cohort")
+    cohort.add_argument("--modality", required=True, nargs="+", action="extend", choices=["t1", "flair"])
+    cohort.add_argument("--out", required=True, metavar="DIR")
+    cohort.add_argument("--controls", type=int, metavar="N")
+    cohort.add_argument("--patients", type=int, metavar="N")
+    cohort.add_argument("--voxel-size", type=float, metavar="MM")
+    cohort.add_argument("--seed", type=int)
+    return parser
+
+
+def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The name of the function to call, and its arguments."""
+    plain, overrides = _split_settings(argv)
+    arguments = vars(build_parser().parse_args(plain))
+    function = arguments.pop("function")
+    if "overrides" in arguments:
+        arguments["overrides"] = overrides
+    elif overrides:
+        raise UserError(f"`uad {argv[0]}` has no flag --{next(iter(overrides))}. See `uad {argv[0]} --help`.")
+    return function, arguments
+
+
+def _split_settings(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Take out `--a.b VALUE` and `--a.b=VALUE`, and for `train` the top-level setting `--seed`."""
+    plain, overrides, words = [], {}, iter(argv)
+    for word in words:
+        name, equals, value = word.removeprefix("--").partition("=")
+        if not word.startswith("--") or not ("." in name or (name == "seed" and argv[0] == "train")):
+            plain.append(word)
+            continue
+        overrides[name] = value if equals else next(words, "--")
+        if not equals and overrides[name].startswith("--"):
+            raise UserError(f"--{name} needs a value.")
+    return plain, overrides

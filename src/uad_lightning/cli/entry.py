@@ -1,0 +1,45 @@
+"""Runs a command, and turns its end into a message and an exit status."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import uad_lightning
+from uad_lightning.cli.arguments import parse
+from uad_lightning.cli.output import show
+from uad_lightning.core.errors import TrainingDivergedError, UserError
+
+USER_MISTAKE = 2
+RANK_VARIABLES = ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `uad` on `argv`, or on the process's own arguments, and return the exit status."""
+    speaks = all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
+    try:
+        name, arguments = parse(sys.argv[1:] if argv is None else argv)
+        function = getattr(uad_lightning, name)
+        _set_up_logging(speaks)
+        result = function(**arguments)
+    except (UserError, OSError) as error:
+        if isinstance(error, TrainingDivergedError) and not speaks:
+            return 0  # Rank zero reports it. Failing here first would have the launcher kill it before it could.
+        print(f"error: {error}", file=sys.stderr)
+        return USER_MISTAKE
+    except KeyboardInterrupt:
+        print("Interrupted. Repeat the command to go on.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    if speaks:
+        show(result)
+    return 0
+
+
+def _set_up_logging(speaks: bool) -> None:
+    """Our own progress, from one rank, and only Lightning's warnings."""
+    log = logging.getLogger("uad_lightning")
+    log.setLevel(logging.INFO if speaks else logging.WARNING)
+    log.handlers = [logging.StreamHandler()]
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)

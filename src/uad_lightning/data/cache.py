@@ -1,0 +1,46 @@
+"""Normalised scans, stacked in one memory-mapped file.
+
+An entry is named after the bytes of its source files, the settings and the package version. So a changed file or
+setting gives another entry, and none can go stale.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from uad_lightning.core.files import atomic, digest
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.progress import track
+from uad_lightning.core.records import Cohort, ScanRecord
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.scans import ScanReader, scan_digest
+
+
+def cached_cohort(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid, folder: Path) -> Cohort:
+    """The scans of `records`, which all lie on `grid`. Of several processes, one builds the entry and the rest wait."""
+    key = digest([version("uad_lightning"), asdict(reader), list(thread_map(scan_digest, records))])
+    entry = folder / key[:32]
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(entry.with_suffix(".lock")):
+        if not entry.exists():
+            with atomic(entry) as draft:
+                _build(draft, records, reader, grid)
+    # Copy-on-write, because torch cannot wrap a read-only array.
+    return Cohort(np.asarray(np.load(entry / "images.npy", mmap_mode="c")), np.load(entry / "coverage.npy"), grid)
+
+
+def _build(entry: Path, records: Sequence[ScanRecord], reader: ScanReader, grid: Grid) -> None:
+    """Written as a stream: through a memory map, a full disk would kill the process instead of raising."""
+    entry.mkdir()
+    coverage = np.zeros(grid.shape, dtype=np.int32)
+    shape = (len(records), len(records[0].channels), *grid.shape)
+    with (entry / "images.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for scan in track(thread_map(reader.scan, records), "Caching scans", len(records)):
+            file.write(np.ascontiguousarray(scan.image, dtype="<f4").data)
+            coverage += scan.mask
+    np.save(entry / "coverage.npy", coverage)

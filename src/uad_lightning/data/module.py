@@ -1,0 +1,102 @@
+"""What every data module shares: the subjects table, how scans are read, and batches that resume exactly."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from monai.data import DataLoader, Dataset
+from pytorch_lightning import LightningDataModule
+from torch import Generator, Tensor
+from torch.utils.data import Sampler
+
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import Cohort
+from uad_lightning.core.settings import Component, Count
+from uad_lightning.data.intensity import Intensity
+from uad_lightning.data.scans import ScanReader
+
+TRAINING, VALIDATION = 0, 1
+
+
+class CohortDataModule(LightningDataModule, Component, ABC):
+    """Serves batches drawn from the training and validation controls.
+
+    A batch is a function of the seed, the rank and the batch's number alone. So ranks draw different batches,
+    validation sees the same ones each time, and a resumed run continues exactly.
+
+    Args:
+        subjects: The subjects table.
+        channels: The table's columns to use as channels. By default, every column of images that is not a mask.
+        intensity: How each scan's intensities are normalised.
+        lesion_labels: The values that mark a lesion, where masks hold several.
+        ignore_labels: The values in lesion masks that count in no metric.
+        cache_dir: Where to keep normalised scans for later runs. By default they stay only while the run needs them.
+        steps_per_epoch: Training batches between two validations and checkpoints.
+        validation_steps: Batches in each validation.
+    """
+
+    def __init__(
+        self,
+        subjects: Path,
+        channels: tuple[str, ...] | None = None,
+        intensity: Intensity = "median",
+        lesion_labels: tuple[int, ...] | None = None,
+        ignore_labels: tuple[int, ...] = (),
+        cache_dir: Path | None = None,
+        steps_per_epoch: Count = 250,
+        validation_steps: Count = 16,
+    ) -> None:
+        super().__init__()
+        self.subjects, self.channels, self.cache_dir = subjects, channels, cache_dir
+        self.reader = ScanReader(intensity, lesion_labels, ignore_labels)
+        self.steps_per_epoch, self.validation_steps = steps_per_epoch, validation_steps
+
+    @abstractmethod
+    def input_shape(self, channels: int, grid: Grid) -> tuple[int, ...]:
+        """The shape of one sample."""
+
+    @abstractmethod
+    def samples_per_group(self, controls: int) -> int:
+        """The size of a training group, given the number of training controls."""
+
+    @abstractmethod
+    def draw(self, cohort: Cohort, rng: np.random.Generator) -> Tensor:
+        """A batch `[groups, group_size, *input_shape]`."""
+
+    def use(self, train: Cohort, val: Cohort, seed: int) -> None:
+        """Set the scans to draw from."""
+        self._cohorts, self._seed = {TRAINING: train, VALIDATION: val}, seed
+
+    def train_dataloader(self) -> DataLoader:
+        return self._loader(TRAINING, self.steps_per_epoch)
+
+    def val_dataloader(self) -> DataLoader:
+        return self._loader(VALIDATION, self.validation_steps)
+
+    def _loader(self, stream: int, steps: int) -> DataLoader:
+        rank = self.trainer.global_rank if self.trainer else 0
+
+        def draw(number: int) -> Tensor:
+            return self.draw(self._cohorts[stream], np.random.default_rng([self._seed, stream, rank, number]))
+
+        numbers = _BatchNumbers(self, steps, advance=stream == TRAINING)
+        # With no generator of its own, MONAI's loader would rewind torch's global one.
+        return DataLoader(
+            Dataset(range(2**62), draw), batch_size=None, sampler=numbers, collate_fn=None, generator=Generator()
+        )
+
+
+class _BatchNumbers(Sampler[int]):
+    """Numbers an epoch's batches from the trainer's count of batches done, which a checkpoint restores."""
+
+    def __init__(self, module: LightningDataModule, steps: int, advance: bool) -> None:
+        self._module, self._steps, self._advance = module, steps, advance
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[int]:
+        trainer = self._module.trainer
+        start = trainer.fit_loop.epoch_loop.batch_progress.total.completed if trainer and self._advance else 0
+        yield from range(start, start + self._steps)

@@ -1,0 +1,94 @@
+"""Axial patches in groups: siamese pairs, co-located groups, or patches from anywhere."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import Cohort
+from uad_lightning.core.settings import Count
+from uad_lightning.data.module import CohortDataModule
+
+MAX_PATCHES_PER_BATCH = 2**20
+
+
+class PatchDataModule(CohortDataModule):
+    """Draws groups of axial patches centred in the brain, with the channels stacked.
+
+    Args:
+        patch_size: The side of a patch, in voxels. It is odd, so that a patch has a centre.
+        batch_size: Groups in each step, on each device.
+        group_size: Patches in a group; 2 gives siamese pairs. A co-located group has at most one from each control.
+        colocated: Whether a group is one place in different controls, or patches from anywhere.
+    """
+
+    def __init__(
+        self,
+        patch_size: Annotated[int, Field(ge=1, le=255)] = 15,
+        batch_size: Count = 500,
+        group_size: Count = 2,
+        colocated: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if patch_size % 2 == 0:
+            raise UserError(f"patch_size is {patch_size}, but must be odd, so that a patch has a centre.")
+        if not 2 <= batch_size * group_size <= MAX_PATCHES_PER_BATCH:
+            raise UserError(
+                f"batch_size × group_size is {batch_size * group_size:,}, but a batch must hold from 2 (for batch "
+                f"norm) to {MAX_PATCHES_PER_BATCH:,} patches."
+            )
+        self.patch_size, self.batch_size, self.group_size, self.colocated = (
+            patch_size,
+            batch_size,
+            group_size,
+            colocated,
+        )
+
+    def input_shape(self, channels: int, grid: Grid) -> tuple[int, ...]:
+        if min(grid.shape[1:]) < self.patch_size:
+            raise UserError(
+                f"The scans ({grid}) have axial slices smaller than a patch of {self.patch_size}×{self.patch_size}. "
+                "Use finer scans or a smaller data.patch_size."
+            )
+        return channels, self.patch_size, self.patch_size
+
+    def samples_per_group(self, controls: int) -> int:
+        # A lone validation control still has to fill a pair.
+        return min(self.group_size, max(controls, 2)) if self.colocated else self.group_size
+
+    def draw(self, cohort: Cohort, rng: np.random.Generator) -> Tensor:
+        groups, size = self.batch_size, self.samples_per_group(len(cohort))
+        if self.colocated:
+            orders = rng.permuted(np.broadcast_to(np.arange(len(cohort)), (groups, len(cohort))), axis=1)
+            scans = orders[:, np.arange(size) % len(cohort)]
+        else:
+            scans = rng.integers(len(cohort), size=(groups, size))
+        centres = rng.choice(cohort.common_voxels, (groups, 1 if self.colocated else size))
+        patches = gather_patches(cohort.images, *np.broadcast_arrays(scans, centres), self.patch_size)
+        return torch.from_numpy(patches)
+
+
+def gather_patches(images: np.ndarray, scans: np.ndarray, centres: np.ndarray, size: int) -> np.ndarray:
+    """Patches `[*scans.shape, channels, size, size]` around the flat voxel indices `centres`, in one indexed read.
+
+    A patch that crosses the image's edge is filled with zeros.
+    """
+    z, y, x = np.unravel_index(centres, images.shape[2:])
+    top, left = y - size // 2, x - size // 2
+    inner_top, inner_left = top.clip(0, images.shape[3] - size), left.clip(0, images.shape[4] - size)
+    windows = np.lib.stride_tricks.sliding_window_view(images, (size, size), axis=(3, 4))
+    patches = windows[scans, :, z, inner_top, inner_left]
+
+    crossing = (top != inner_top) | (left != inner_left)
+    if crossing.any():
+        margin = size // 2
+        padded = np.pad(patches[crossing], [(0, 0), (0, 0), (margin, margin), (margin, margin)])
+        shifted = np.lib.stride_tricks.sliding_window_view(padded, (size, size), axis=(2, 3))
+        rows, columns = (top - inner_top)[crossing] + margin, (left - inner_left)[crossing] + margin
+        patches[crossing] = shifted[np.arange(len(padded)), :, rows, columns]
+    return patches

@@ -1,0 +1,80 @@
+"""What a detector and an estimator must do. Neither keeps fitted state: that is plain arrays, which the run stores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from uad_lightning.core.geometry import Region
+from uad_lightning.core.records import Cohort, Scan
+from uad_lightning.core.settings import Component
+
+Arrays = Mapping[str, np.ndarray]
+UNSCORED = -np.inf
+"""Marks a voxel about which a detector can say nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class ScanView:
+    """A scan as the model sees it. Its latents are computed once, for all detectors."""
+
+    scan: Scan
+    model: Any
+    seed: int
+
+    @cached_property
+    def region(self) -> Region:
+        return Region.of(self.scan.mask)
+
+    @cached_property
+    def voxels(self) -> np.ndarray:
+        """The flat indices of the brain's voxels, in the order of every per-voxel array."""
+        return np.flatnonzero(self.scan.mask)
+
+    @cached_property
+    def latents(self) -> Tensor:
+        """`[voxels, latent_size]`, on the CPU."""
+        return self.model.encode(self.scan.image, self.region).cpu()
+
+    def rows(self, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For flat indices: their rows in the per-voxel arrays, and whether each is in this brain at all."""
+        rows = self._row_of_voxel[voxels]
+        return np.maximum(rows, 0), rows >= 0
+
+    @cached_property
+    def _row_of_voxel(self) -> np.ndarray:
+        rows = np.full(self.scan.mask.size, -1, dtype=np.int32)
+        rows[self.voxels] = np.arange(len(self.voxels), dtype=np.int32)
+        return rows
+
+
+class Detector(Component, ABC):
+    """Turns a scan into one score per brain voxel. Higher is more anomalous."""
+
+    needs: ClassVar[type] = object
+    """The protocol that the model must offer."""
+    min_controls: ClassVar[int] = 1
+
+    def shards(self, model: Any, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
+        """The fit, as independent jobs. The list is the same on every rank, and cheap to make."""
+        return []
+
+    @abstractmethod
+    def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
+        """Scores `[voxels]`, finite or `UNSCORED`, from the results of those jobs."""
+
+
+class Estimator(Component, ABC):
+    """Learns what is normal in many independent problems at once."""
+
+    @abstractmethod
+    def fit(self, points: Tensor) -> Arrays:
+        """Fit on `[problems, samples, d]`."""
+
+    @abstractmethod
+    def score(self, fitted: Arrays, queries: Tensor) -> Tensor:
+        """Anomaly scores `[problems, m]` for `[problems, m, d]`."""

@@ -1,0 +1,114 @@
+"""The one LightningModule that steps and logs. A model only names its loss terms."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from uad_lightning.core.errors import TrainingDivergedError
+from uad_lightning.core.settings import Component, Positive
+
+
+@dataclass(frozen=True)
+class Losses:
+    """Scalars of one batch. The weighted `terms` add up to the loss; `diagnostics` are only logged."""
+
+    terms: dict[str, Tensor]
+    diagnostics: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Model(LightningModule, Component, ABC):
+    """A network with a loss, trained by Adam.
+
+    Each step's values stay on the device until the next logging step, so that a step never waits for the host.
+    They are then checked and averaged over steps and ranks. This always happens before a checkpoint is written.
+
+    Args:
+        input_shape: The shape of one sample, channels first. It comes from the data and is not a setting.
+        learning_rate: Adam's step size.
+    """
+
+    def __init__(self, input_shape: tuple[int, ...], learning_rate: Positive = 1e-3) -> None:
+        super().__init__()
+        self.input_shape = input_shape
+        self.learning_rate = learning_rate
+        self._pending: list[Tensor] = []
+        self._names: list[str] = []
+        self._gradient_norms: dict[str, float] = {}
+
+    @abstractmethod
+    def losses(self, batch: Tensor) -> Losses:
+        """The loss terms of a batch `[groups, group_size, *input_shape]`, each a mean over samples in float32."""
+
+    def check_group_size(self, group_size: int) -> None:
+        """Raise a `UserError` if the loss cannot work on groups of this size."""
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=self.learning_rate, fused=True)
+
+    def training_step(self, batch: Tensor, batch_idx: int) -> Tensor:
+        losses = self.losses(batch)
+        if len(losses.terms) > 1 and self._logs_after(self.global_step + 1):
+            self._gradient_norms = self._measure_gradients(losses.terms)
+        return self._keep(losses)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._logs_after(self.global_step):
+            self._report("train")
+
+    def on_validation_epoch_start(self) -> None:
+        self._report("train")
+
+    def validation_step(self, batch: Tensor, batch_idx: int) -> None:
+        self._keep(self.losses(batch))
+
+    def on_validation_epoch_end(self) -> None:
+        self._report("val")
+
+    def _logs_after(self, step: int) -> bool:
+        return step % self.trainer.log_every_n_steps == 0
+
+    def _keep(self, losses: Losses) -> Tensor:
+        loss = torch.stack(list(losses.terms.values())).sum()
+        values = {**losses.terms, "loss": loss, **losses.diagnostics}
+        self._names = list(values)
+        self._pending.append(torch.stack([value.detach().float() for value in values.values()]))
+        return loss
+
+    def _measure_gradients(self, terms: dict[str, Tensor]) -> dict[str, float]:
+        """Each term's gradient norm over the weights that all terms reach, where their pulls can be compared."""
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        gradients = [torch.autograd.grad(t, weights, retain_graph=True, allow_unused=True) for t in terms.values()]
+        shared = [found for found in zip(*gradients, strict=True) if all(one is not None for one in found)]
+        return {
+            f"gradient_norm/{name}": float(torch.nn.utils.get_total_norm([found[i] for found in shared]))
+            for i, name in enumerate(terms)
+        }
+
+    def _report(self, stage: str) -> None:
+        if not self._pending:
+            return
+        steps = len(self._pending)
+        values = self.trainer.strategy.all_gather(torch.stack(self._pending)).reshape(-1, steps, len(self._names))
+        self._pending.clear()
+        self._stop_if_diverged(stage, values)
+        means = dict(zip((f"{stage}/{name}" for name in self._names), values.mean((0, 1)).tolist(), strict=True))
+        self.trainer.callback_metrics.update({name: torch.tensor(mean) for name, mean in means.items()})
+        for logger in self.loggers:
+            logger.log_metrics({"epoch": self.current_epoch, **means, **self._gradient_norms}, step=self.global_step)
+        self._gradient_norms = {}
+
+    def _stop_if_diverged(self, stage: str, values: Tensor) -> None:
+        """`values` is `[ranks, steps, names]`, so all ranks stop together. The first bad value names the cause."""
+        bad = (~values[..., : self._names.index("loss") + 1].isfinite()).any(0).nonzero().tolist()
+        if bad:
+            step, term = bad[0]
+            when = f"at step {self.global_step - values.shape[1] + step + 1}"
+            raise TrainingDivergedError(
+                f"Training stopped: the loss term '{self._names[term]}' was NaN or infinite "
+                f"{when if stage == 'train' else f'in validation after step {self.global_step}'}. Checkpoints from "
+                "before then are kept. Lower model.learning_rate or the term's weight, and train into a new folder."
+            )

@@ -1,0 +1,52 @@
+"""Running a narrow network on small patches quickly on the CPU.
+
+With three or four channels, a convolution leaves most SIMD lanes idle. Here each row of a patch is folded into the
+channels, so that the convolution along the row becomes a banded matrix, and the batch becomes the contiguous axis.
+That multiplies more zeros, and is still several times faster. Values and gradients are those of the plain network.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+MAX_FOLDED_CHANNELS = 128
+"""Past this many columns × channels, the zeros cost more than the full lanes save."""
+
+
+def run_on_patches(layers: nn.Sequential, patches: Tensor) -> Tensor:
+    """`layers(patches)` for `[n, channels, rows, columns]`, by the quicker route.
+
+    The layers are unpadded, square convolutions or transposed convolutions, batch norms and element-wise functions.
+    """
+    if patches.device.type != "cpu" or _widest(layers, patches.shape[-1]) > MAX_FOLDED_CHANNELS:
+        return layers(patches)
+    values = patches.permute(3, 1, 2, 0).contiguous()
+    for layer in layers:
+        values = _convolve(layer, values) if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) else layer(values)
+    return values.permute(3, 1, 2, 0)
+
+
+def _columns_after(layer: nn.Conv2d | nn.ConvTranspose2d, columns: int) -> int:
+    kernel, stride = layer.kernel_size[1], layer.stride[1]
+    return (columns - 1) * stride + kernel if layer.transposed else (columns - kernel) // stride + 1
+
+
+def _widest(layers: nn.Sequential, columns: int) -> int:
+    widest = 0
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            before, columns = columns * layer.in_channels, _columns_after(layer, columns)
+            widest = max(widest, before, columns * layer.out_channels)
+    return widest
+
+
+def _convolve(layer: nn.Conv2d | nn.ConvTranspose2d, values: Tensor) -> Tensor:
+    """Apply `layer` to `[columns, channels, rows, n]`, keeping that layout."""
+    columns, _, rows, n = values.shape
+    after = _columns_after(layer, columns)
+    kernel, stride = layer.kernel_size[1], layer.stride[1]
+    band = torch.eye(max(columns, after), dtype=layer.weight.dtype).unfold(1, kernel, stride)  # [wide, narrow, kernel]
+    weight = torch.einsum("wnj,abij->nawbi", band, layer.weight).flatten(2, 3).flatten(0, 1).unsqueeze(-1)
+    bias = None if layer.bias is None else layer.bias.repeat(after)
+    convolve = functional.conv_transpose2d if layer.transposed else functional.conv2d
+    return convolve(values.reshape(1, -1, rows, n), weight, bias, (stride, 1)).reshape(after, layer.out_channels, -1, n)

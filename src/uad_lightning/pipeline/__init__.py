@@ -1,0 +1,1 @@
+"""From a trained run to score maps and metrics."""

@@ -1,0 +1,54 @@
+"""Pictures of slices and patches."""
+
+import base64
+import io
+
+import numpy as np
+from matplotlib import colormaps
+from PIL import Image
+
+SLICE_HEIGHT = 327
+OUTLINE = (0, 230, 255)
+HEAT = colormaps["autumn"]
+
+
+def overlay(
+    image: np.ndarray,
+    voxel_size: np.ndarray,
+    scores: np.ndarray | None = None,
+    scale: tuple[float, float] = (0, 1),
+    lesion: np.ndarray | None = None,
+) -> Image.Image:
+    """An axial slice `[y, x]` with the front at the top and the subject's left on the left.
+
+    `scores` fade in from transparent at `scale[0]` to opaque yellow at `scale[1]`, and `lesion` is outlined.
+    """
+    rgb = np.repeat(np.clip(image, 0, 1)[..., None], 3, axis=-1)
+    if scores is not None:
+        level = np.clip((scores - scale[0]) / max(scale[1] - scale[0], 1e-12), 0, 1)
+        alpha = np.sqrt(level)[..., None]
+        rgb = (1 - alpha) * rgb + alpha * HEAT(level)[..., :3]
+    height, width = np.multiply(image.shape, voxel_size)
+    size = (round(SLICE_HEIGHT * width / height), SLICE_HEIGHT)
+
+    def enlarge(pixels: np.ndarray) -> np.ndarray:
+        return np.array(Image.fromarray(pixels[::-1]).resize(size, Image.Resampling.NEAREST))
+
+    pixels = enlarge((rgb * 255).round().astype(np.uint8))
+    if lesion is not None:
+        inside = enlarge(lesion)
+        pixels[(inside != np.roll(inside, 1, 0)) | (inside != np.roll(inside, 1, 1))] = OUTLINE
+    return Image.fromarray(pixels)
+
+
+def patch_sheet(patches: np.ndarray, rebuilt: np.ndarray) -> Image.Image:
+    """Patches `[n, channels, y, x]` side by side. Each channel has a row of inputs above a row of reconstructions."""
+    tiles = np.pad(np.stack([patches, rebuilt], axis=2)[..., ::-1, :], [(0, 0)] * 3 + [(1, 1)] * 2, constant_values=1)
+    sheet = tiles.transpose(1, 2, 3, 0, 4).reshape(-1, len(tiles) * tiles.shape[-1])
+    return Image.fromarray((sheet.clip(0, 1) * 255).astype(np.uint8).repeat(4, axis=0).repeat(4, axis=1))
+
+
+def data_uri(picture: Image.Image) -> str:
+    encoded = io.BytesIO()
+    picture.save(encoded, "png", compress_level=3)
+    return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""Configs, and the run folder with what it stores."""

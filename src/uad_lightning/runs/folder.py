@@ -1,0 +1,216 @@
+"""The run folder: what it holds, and how one is started, resumed and opened."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import digest, read_json, write_json, write_text
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.images import image_digest
+from uad_lightning.data.scans import scan_digest
+from uad_lightning.data.table import read_table, write_table
+from uad_lightning.runs import sources
+from uad_lightning.runs.config import Config, Overrides, resolve_config
+from uad_lightning.runs.schema import dump
+from uad_lightning.runs.sharing import lock
+
+FORMAT = 1
+MANIFEST, CONFIG, SUBJECTS = "run.json", "config.yaml", "subjects.tsv"
+EVALUATION_FOLDERS = {"val": "validation", "test": "evaluation"}
+OWN_NAMES = (
+    CONFIG,
+    SUBJECTS,
+    "metrics.csv",
+    "checkpoints",
+    "detectors",
+    "pictures",
+    "cache",
+    *EVALUATION_FOLDERS.values(),
+)
+
+LOCAL_DEFAULTS = {
+    "trainer.accelerator": "auto",
+    "trainer.devices": 1,
+    "trainer.num_nodes": 1,
+    "trainer.strategy": "auto",
+    "tracker.mode": "offline",
+    "tracker.subject_data": False,
+    "data.cache_dir": None,
+}
+"""Settings that belong to a machine and its user. A stored run never chooses them for whoever opens it."""
+ADJUSTABLE = (
+    *LOCAL_DEFAULTS,
+    "tracker.project",
+    "tracker.entity",
+    "tracker.name",
+    "data.lesion_labels",
+    "data.ignore_labels",
+)
+"""What a command may override when it opens a run."""
+FREE_ON_RESUME = ("data.subjects", "data.cache_dir", "trainer.enable_progress_bar", "tracker.")
+"""What may differ when training is repeated. The subjects are compared by content instead."""
+
+
+def check_format(stored: dict[str, Any], path: Path) -> None:
+    if stored["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {stored['format']}, and this version of uad_lightning reads up to {FORMAT}. Upgrade it."
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """An open run folder. `manifest` is its `run.json`."""
+
+    path: Path
+    config: Config
+    manifest: dict[str, Any]
+
+    @classmethod
+    def start(cls, path: Path, config: Config, records: Sequence[ScanRecord], grid: Grid) -> Self:
+        """Make a run in `path`, or go on with the same one there. All ranks may call this at once."""
+        with lock(path, "start"):
+            if not (path / MANIFEST).exists():
+                write_json(path / MANIFEST, _new_manifest(records, grid))
+            if not (path / CONFIG).exists():
+                write_table(path / SUBJECTS, records)
+                write_text(path / CONFIG, config.to_yaml())
+        return cls(path, config, _read_manifest(path))
+
+    @classmethod
+    def earlier(cls, path: Path, config: Config, records: Sequence[ScanRecord], trust: bool) -> Self | None:
+        """The run in `path`, if this same command made one. A folder that holds anything else of value is refused."""
+        if path.exists() and not path.is_dir():
+            raise UserError(f"{path} is a file, and a run is a folder. Choose another --out.")
+        taken = [name for name in OWN_NAMES if (path / name).exists()]
+        if not (path / MANIFEST).exists():
+            if taken:
+                raise UserError(f"{path} is not a run, and a run would overwrite its {taken[0]}. Choose another --out.")
+            return None
+        manifest = _read_manifest(path)
+        stored = resolve_config(sources.read_yaml(path / CONFIG), None, trust) if (path / CONFIG).exists() else config
+        changes = list(_differences(dump(stored), dump(config)))
+        if manifest["subjects"] != _subjects_digest(records):
+            changes.append("its subjects, their splits or their scans are not this table's")
+        if changes:
+            raise UserError(f"{path} holds a different run: {'; '.join(changes[:5])}. Choose another --out.")
+        return cls(path, config, manifest)
+
+    @classmethod
+    def open(cls, path: Path, overrides: Overrides | None = None, trust: bool = False) -> Self:
+        """The run at `path`, or around it if that is a checkpoint. Nothing in it is executed."""
+        if not path.exists():
+            raise UserError(
+                f"{path} does not exist. Give the folder that `uad train --out` made, or a checkpoint in it."
+            )
+        candidates = path.absolute().parents if path.is_file() else [path]
+        folder = next((folder for folder in candidates if (folder / MANIFEST).is_file()), None)
+        if folder is None:
+            raise UserError(
+                f"{path} is not {'inside ' if path.is_file() else ''}a run folder: there is no {MANIFEST}. "
+                "Give the folder that `uad train --out` made, or a checkpoint in it."
+            )
+        for name in overrides or {}:
+            if name not in ADJUSTABLE:
+                raise UserError(f"{name} cannot be set on a trained run. These can: {', '.join(ADJUSTABLE)}.")
+        manifest, stored = _read_manifest(folder), sources.read_yaml(folder / CONFIG)
+        local = dict(LOCAL_DEFAULTS)
+        if stored.get("tracker", {}).get("mode") == "disabled":
+            del local["tracker.mode"]
+        return cls(folder, resolve_config(stored, {**local, **(overrides or {})}, trust), manifest)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.from_json(self.manifest["grid"])
+
+    @property
+    def channels(self) -> list[str]:
+        return self.manifest["channels"]
+
+    @property
+    def finished(self) -> bool:
+        return self.manifest["finished"]
+
+    @property
+    def best_checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "best.ckpt"
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def detectors(self) -> Path:
+        return self.path / "detectors"
+
+    def require_finished(self) -> None:
+        if not self.finished:
+            raise UserError(
+                f"{self.path} has not finished training. Repeat its train command, or evaluate one of its checkpoints."
+            )
+
+    def finish(self) -> Self:
+        finished = replace(self, manifest=self.manifest | {"finished": True})
+        write_json(self.path / MANIFEST, finished.manifest)
+        return finished
+
+    def records(self) -> list[ScanRecord]:
+        return read_table(self.path / SUBJECTS, self.channels)
+
+    def training_controls(self) -> list[ScanRecord]:
+        """The training rows, once their files are known to be those that the run learnt from."""
+        records = [record for record in self.records() if record.split == "train"]
+        remedy = f"Fitting a detector needs them: restore them, or correct their paths in {self.path / SUBJECTS}."
+        try:
+            same = _subjects_digest(records) == self.manifest["training_scans"]
+        except (OSError, UserError) as error:
+            raise UserError(f"The run's training scans cannot be read ({error}). {remedy}") from error
+        if not same:
+            raise UserError(f"The run's training scans have changed since it was trained. {remedy}")
+        return records
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_json(path / MANIFEST)
+    if not isinstance(manifest, dict) or "format" not in manifest:
+        raise UserError(f"{path} is not a run of uad_lightning: its {MANIFEST} belongs to something else.")
+    check_format(manifest, path)
+    return manifest
+
+
+def _new_manifest(records: Sequence[ScanRecord], grid: Grid) -> dict[str, Any]:
+    used = [record for record in records if record.split != "test"]
+    return {
+        "format": FORMAT,
+        "version": version("uad_lightning"),
+        "id": uuid.uuid4().hex[:12],
+        "finished": False,
+        "channels": list(records[0].channels),
+        "grid": grid.to_json(),
+        "subjects": _subjects_digest(records),
+        "training_scans": _subjects_digest([record for record in used if record.split == "train"]),
+        "used_participants": sorted({record.participant_id for record in used}),
+        "used_files": sorted(thread_map(image_digest, {path for record in used for path in record.channels.values()})),
+    }
+
+
+def _subjects_digest(records: Sequence[ScanRecord]) -> str:
+    """Test scans count by name alone, since training never reads them."""
+    scans = thread_map(lambda record: None if record.split == "test" else scan_digest(record), records)
+    return digest(
+        [[record.name, record.split, record.group, scan] for record, scan in zip(records, scans, strict=True)]
+    )
+
+
+def _differences(stored: Any, given: Any, where: str = "") -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(given, dict):
+        for name in stored | given:
+            yield from _differences(stored.get(name), given.get(name), f"{where}.{name}".lstrip("."))
+    elif stored != given and not where.startswith(FREE_ON_RESUME):
+        yield f"its {where} is {stored}, not {given}"

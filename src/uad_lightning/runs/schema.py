@@ -1,0 +1,155 @@
+"""Checks a tree of settings against type annotations. A constructor is its own schema."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from uad_lightning.core.errors import UserError, suggest
+from uad_lightning.core.settings import Component
+
+T = TypeVar("T")
+
+NOT_SETTINGS = ("self", "input_shape")
+NULLS = (None, "", "~", "null", "Null", "NULL", "None")
+
+
+@dataclass(frozen=True)
+class Part(Generic[T]):
+    """A component that is chosen and checked, but not yet built. `where` is its dotted name in the config."""
+
+    class_path: str
+    kind: type[T]
+    settings: dict[str, Any]
+    where: str
+
+    def build(self, **given: Any) -> T:
+        settings = {name: value.build() if isinstance(value, Part) else value for name, value in self.settings.items()}
+        try:
+            return self.kind(**settings, **given)
+        except UserError as error:
+            raise UserError(f"{self.where}: {error}") from error
+
+
+def resolve(hint: Any, raw: Any, where: str = "", trust: bool = False) -> Any:
+    """Turn `raw`, whose leaves may all be text, into the type `hint`, with defaults filled in.
+
+    A dataclass is built, and a component becomes a `Part`. Only with `trust` may a class path name another package.
+    """
+    options = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+    if NoneType in get_args(hint) and raw in NULLS:
+        return None
+    if get_origin(hint) is Part:
+        return _resolve_part(get_args(hint)[0], raw, where, trust)
+    if get_origin(options[0]) is None and inspect.isclass(options[0]) and issubclass(options[0], Component):
+        return _resolve_part(options[0], raw, where, trust)
+    if get_origin(hint) is dict:
+        items = _section(raw, where).items()
+        return {name: resolve(get_args(hint)[1], value, f"{where}.{name}", trust) for name, value in items}
+    if isinstance(hint, type) and is_dataclass(hint):
+        return hint(**_resolve_arguments(hint, _section(raw, where), where, trust))
+    return _resolve_value(hint, raw, where)
+
+
+def dump(value: Any) -> Any:
+    """The inverse of `resolve`: plain values that YAML and JSON can hold."""
+    if isinstance(value, Part):
+        return {"class_path": value.class_path, **dump(value.settings)}
+    if is_dataclass(value):
+        return {field.name: dump(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {name: dump(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [dump(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def _section(raw: Any, where: str) -> Mapping[str, Any]:
+    if not isinstance(raw, Mapping) and raw not in NULLS:
+        raise UserError(f"{where} is {raw!r}, but must be a section of settings, such as {where}.NAME.")
+    return raw if isinstance(raw, Mapping) else {}
+
+
+def _resolve_part(base: type, raw: Any, where: str, trust: bool) -> Part[Any]:
+    settings = dict(_section(raw, where))
+    class_path = str(settings.pop("class_path", ""))
+    kind = _find_class(base, class_path, where, trust)
+    return Part(class_path, kind, _resolve_arguments(kind, settings, where, trust), where)
+
+
+def _find_class(base: type, class_path: str, where: str, trust: bool) -> type:
+    home = import_module(".".join(base.__module__.split(".")[:2]))
+    exported = {f"{home.__name__}.{name}": getattr(home, name) for name in home.__all__}
+    ours = {path: kind for path, kind in exported.items() if _can_be(kind, base)}
+    if class_path in ours:
+        return ours[class_path]
+    module, _, name = class_path.rpartition(".")
+    if not module or module.partition(".")[0] == "uad_lightning":
+        raise UserError(
+            f"{where}.class_path is {class_path!r}, which is no {base.__name__}. {suggest(class_path, ours)}"
+        )
+    if not trust:
+        raise UserError(
+            f"{where}.class_path is {class_path!r}, which is not part of uad_lightning, and importing it runs its "
+            "code. If you trust it, add --trust."
+        )
+    try:
+        kind = getattr(import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise UserError(f"{where}.class_path {class_path!r} cannot be imported: {error}.") from error
+    if not _can_be(kind, base):
+        raise UserError(f"{where}.class_path {class_path!r} is not a complete subclass of {base.__name__}.")
+    return kind
+
+
+def _can_be(kind: object, base: type) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, base) and not inspect.isabstract(kind)
+
+
+def _parameters(kind: type) -> dict[str, tuple[Any, Any]]:
+    """Each setting's type and default, following `**kwargs` up to the parents' constructors."""
+    found: dict[str, tuple[Any, Any]] = {}
+    for parent in kind.__mro__[:-1]:
+        if (constructor := vars(parent).get("__init__")) is None:
+            continue
+        hints = get_type_hints(parent if is_dataclass(parent) else constructor, include_extras=True)
+        parameters = inspect.signature(constructor).parameters.values()
+        for parameter in parameters:
+            if parameter.name not in NOT_SETTINGS and parameter.kind is not parameter.VAR_KEYWORD:
+                found.setdefault(parameter.name, (hints.get(parameter.name, Any), parameter.default))
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return found
+
+
+def _resolve_arguments(kind: type, raw: Mapping[str, Any], where: str, trust: bool) -> dict[str, Any]:
+    parameters, prefix = _parameters(kind), f"{where}." if where else ""
+    for name in raw:
+        if name not in parameters:
+            raise UserError(f"There is no setting {prefix}{name}. {suggest(str(name), parameters)}")
+    arguments = {}
+    for name, (hint, default) in parameters.items():
+        if name not in raw and default is inspect.Parameter.empty:
+            raise UserError(f"The setting {prefix}{name} is missing. Add it, or start the file with 'extends: PRESET'.")
+        arguments[name] = resolve(hint, raw[name], prefix + name, trust) if name in raw else default
+    return arguments
+
+
+def _resolve_value(hint: Any, raw: Any, where: str) -> Any:
+    """A list may also be given as one item, or typed as `a,b` or `[a, b]`."""
+    items = (
+        [item.strip(" '\"") for item in raw.strip("[] ").split(",") if item.strip()] if isinstance(raw, str) else [raw]
+    )
+    adapter, problems = TypeAdapter(hint), []
+    for form in (raw, items):
+        try:
+            return adapter.validate_python(form)
+        except ValidationError as error:
+            problems += [found["msg"] for found in error.errors() if found["type"] != "tuple_type"]
+    problem = problems[0].removeprefix("Value error, ").replace("Input should", "it should")
+    raise UserError(f"{where} is {raw!r}, but {problem}.")

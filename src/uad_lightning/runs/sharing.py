@@ -1,0 +1,89 @@
+"""Sharing resumable jobs among processes, through file locks instead of collectives.
+
+A process that waits for another's long job sits in no collective, so it cannot time out, and a job whose process
+dies is taken by the next. Every job writes atomically: where locks do not reach across nodes, work may be repeated,
+but is never damaged.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from lightning_fabric import Fabric
+from pytorch_lightning.utilities import rank_zero_only
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.progress import Bar
+from uad_lightning.runs.config import TrainerSettings
+
+LOCKS = ".locks"
+
+
+@dataclass(frozen=True)
+class Worker:
+    """This process's place among those that run one command."""
+
+    rank: int = 0
+    count: int = 1
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Job:
+    """`run` does the work, after which `done` is true for every process."""
+
+    done: Callable[[], bool]
+    run: Callable[[], None]
+
+
+def is_first_process() -> bool:
+    """Whether this is rank zero. The launcher's environment says so even before a trainer exists."""
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
+def launch(settings: TrainerSettings) -> Worker:
+    """Start a process for each device, as a trainer would, for work that has no training loop."""
+    fabric = Fabric(**settings.hardware())
+    fabric.launch()
+    return Worker(fabric.global_rank, fabric.world_size, fabric.device)
+
+
+def lock(folder: Path, name: str) -> FileLock:
+    (folder / LOCKS).mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / LOCKS / name)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other commands from writing to `folder`. Rank zero holds it for all ranks."""
+    if not is_first_process():
+        yield
+        return
+    try:
+        held = lock(folder, "command").acquire(blocking=False)
+    except Timeout:
+        raise UserError(
+            f"Another command is writing to {folder}. Wait for it to end, or choose another --out."
+        ) from None
+    with held:
+        yield
+
+
+def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str) -> None:
+    """Return when all jobs are done. A worker does its own share, then what others have not begun, then waits."""
+    own = list(range(worker.rank, len(jobs), worker.count))
+    left = dict.fromkeys(own + list(reversed(range(len(jobs)))))
+    bar = Bar(title, len(jobs))
+    try:
+        for wait in (False, True):
+            for index in list(left):
+                with suppress(Timeout), lock(folder, str(index)).acquire(blocking=wait):
+                    if not jobs[index].done():
+                        jobs[index].run()
+                    del left[index]
+                    bar.update(len(jobs) - len(left))
+    finally:
+        bar.close()

@@ -1,0 +1,101 @@
+"""Where settings come from: presets, YAML files and dotted overrides. They merge into one plain tree."""
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from uad_lightning.core.errors import UserError, suggest
+from uad_lightning.runs.schema import NULLS
+
+Tree = dict[str, Any]
+
+_PACKAGE = Path(__file__).parents[1]
+# The wheel holds `configs` inside the package. In a checkout it is at the top level.
+PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+DETECTORS = PRESETS / "detectors"
+PATH_SETTINGS = ("subjects", "cache_dir")
+MAX_CONFIG_BYTES = 2**20
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, for the schema to type: YAML itself reads 1e-3 as text and 10:00:00 as a number."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.MarkedYAMLError(problem="aliases are not supported", problem_mark=self.peek_event().start_mark)
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in names[:index]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def preset_files(folder: Path = PRESETS) -> dict[str, Path]:
+    """The presets in `folder`, by name."""
+    paths = [path for path in folder.rglob("*.yaml") if folder == DETECTORS or path.parent != DETECTORS]
+    return dict(sorted((path.relative_to(folder).with_suffix("").as_posix(), path) for path in paths))
+
+
+def load(source: str | Path, presets: Path = PRESETS, _chain: tuple[Path, ...] = ()) -> Tree:
+    """The tree of a preset or a YAML file, on top of whatever it `extends`. Its paths are relative to the file."""
+    known = preset_files(presets)
+    path = known.get(str(source)) or (_chain[-1].parent / source if _chain else Path(source)).expanduser().resolve()
+    if not path.is_file():
+        raise UserError(f"{str(source)!r} is neither a preset nor a file. {suggest(str(source), known)}")
+    if path in _chain:
+        raise UserError(f"{path} extends itself.")
+    tree = anchor_paths(read_yaml(path), path.parent)
+    parent = tree.pop("extends", None)
+    return merge(load(str(parent), presets, (*_chain, path)) if parent else {}, tree)
+
+
+def read_yaml(path: Path) -> Tree:
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise UserError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, so it is not a config.")
+    try:
+        tree = yaml.load(path.read_bytes(), _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(tree, dict):
+        raise UserError(f"{path} must hold 'name: value' settings, as the presets do.")
+    return nest(tree)
+
+
+def nest(settings: Mapping[str, Any]) -> Tree:
+    """Expand dotted names into sections. LightningCLI's `init_args` level is allowed, and dropped."""
+    tree: Tree = {}
+    for name, value in settings.items():
+        value = nest(value) if isinstance(value, Mapping) else value
+        for level in reversed([level for level in name.split(".") if level != "init_args"]):
+            value = {level: value}
+        if not isinstance(value, dict):
+            raise UserError(f"init_args is {value!r}, but must be a section of settings.")
+        tree = merge(tree, value)
+    return tree
+
+
+def merge(base: Tree, changes: Tree) -> Tree:
+    """`changes` on top of `base`. A section that names another class starts from that class's own defaults."""
+    if "class_path" in base and changes.get("class_path", base["class_path"]) != base["class_path"]:
+        return changes
+    merged = dict(base)
+    for name, value in changes.items():
+        if isinstance(base.get(name), dict) and value == "":
+            continue  # a heading with nothing under it
+        both_sections = isinstance(value, dict) and isinstance(base.get(name), dict)
+        merged[name] = merge(base[name], value) if both_sections else value
+    return merged
+
+
+def anchor_paths(tree: Tree, folder: Path) -> Tree:
+    """Make the tree's paths absolute, taking them as relative to `folder`."""
+    data = tree.get("data")
+    if not isinstance(data, dict):
+        return tree
+    given = [name for name in PATH_SETTINGS if isinstance(data.get(name), str | Path) and data[name] not in NULLS]
+    return merge(tree, {"data": {name: (folder / Path(data[name]).expanduser()).absolute() for name in given}})

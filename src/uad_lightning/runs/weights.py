@@ -1,0 +1,55 @@
+"""A trained model, read back from a checkpoint."""
+
+import hashlib
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
+from uad_lightning.models import Model
+from uad_lightning.runs.config import Config
+from uad_lightning.runs.folder import Run
+
+
+def build_model(config: Config, channels: int, grid: Grid) -> Model:
+    """An untrained model, sized for the data."""
+    return config.model.build(input_shape=config.data.build().input_shape(channels, grid))
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Tensors and plain values only, so that a checkpoint cannot run code."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint["state_dict"].keys()
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. Restore it from a copy.") from None
+    except (RuntimeError, OSError, EOFError, LookupError, ValueError, TypeError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"{path} is damaged, or is not a checkpoint of plain tensors ({type(error).__name__}). Restore it from a copy."
+        ) from error
+    return checkpoint
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model in evaluation mode, and the SHA-256 of its tensors."""
+
+    model: Model
+    digest: str
+
+    @classmethod
+    def load(cls, run: Run, checkpoint: Path) -> Self:
+        state = read_checkpoint(checkpoint)["state_dict"]
+        model = build_model(run.config, len(run.channels), run.grid)
+        try:
+            model.load_state_dict(state)
+        except RuntimeError as error:
+            raise UserError(f"{checkpoint} does not fit the model of {run.path}. Is it from another run?") from error
+        hasher = hashlib.sha256()
+        for name, tensor in sorted(state.items()):
+            hasher.update(name.encode() + tensor.numpy().tobytes())
+        return cls(model.eval().requires_grad_(False), hasher.hexdigest())

@@ -1,0 +1,132 @@
+"""`uad train`."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from uad_lightning.callbacks.checkpoints import BestAndLast
+from uad_lightning.callbacks.detection import Detection
+from uad_lightning.callbacks.history import History
+from uad_lightning.callbacks.monitoring import ReconstructionPictures, TrainingProgress
+from uad_lightning.callbacks.tracker import Tracker
+from uad_lightning.core.errors import raise_faults
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.progress import log
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.checks import check_scans, training_faults
+from uad_lightning.data.splits import assign_splits
+from uad_lightning.data.table import read_table
+from uad_lightning.pipeline.fitting import cohort_loader, pairing_faults
+from uad_lightning.runs.config import Config, Overrides, load_config
+from uad_lightning.runs.folder import Run
+from uad_lightning.runs.sharing import exclusive, is_first_process
+from uad_lightning.runs.weights import build_model, read_checkpoint
+
+NEEDLESS_WARNINGS = (
+    ".*does not have many workers",  # a batch is one indexed read, which worker processes would only slow
+    ".*smaller than the logging interval",  # each validation logs the steps before it
+    ".*resuming from a checkpoint that ended before the epoch ended",  # batches are numbered, so this is exact
+    ".*isinstance.treespec, LeafSpec",  # Lightning's own use of torch
+)
+
+
+def train(
+    config: str | Path,
+    out: str | Path,
+    subjects: str | Path | None = None,
+    overrides: Overrides | None = None,
+    trust: bool = False,
+) -> Path:
+    """Train on a table's healthy controls, fit the detectors, and return the run folder.
+
+    Repeating the call resumes from the last checkpoint, and does nothing once the run is finished.
+
+    Args:
+        config: A preset's name, or a YAML file.
+        out: The run folder.
+        subjects: The subjects table: short for the setting `data.subjects`.
+        overrides: Settings by dotted name, such as `{"trainer.devices": 4}`.
+        trust: Allow class paths from outside this package, whose code is then run.
+    """
+    out = Path(out)
+    settings = load_config(config, {**(overrides or {}), **({"data.subjects": subjects} if subjects else {})}, trust)
+    settings.trainer.hardware()
+    data = settings.data.build()
+    records = read_table(data.subjects, data.channels)
+    if records[0].split is None:
+        records = assign_splits(records, settings.seed)
+
+    earlier = Run.earlier(out, settings, records, trust)
+    if earlier and earlier.finished:
+        log.info("%s is already finished.", out)
+        return out
+    grid = earlier.grid if earlier else _check(settings, records)
+    with exclusive(out):
+        # Another command may have taken the folder while the scans were checked.
+        run = Run.earlier(out, settings, records, trust) or Run.start(out, settings, records, grid)
+        _fit(run, records)
+        if is_first_process():
+            run.finish()
+    log.info("Finished %s.", out)
+    return out
+
+
+def _controls(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
+    return [record for record in records if record.split == split and record.group == "control"]
+
+
+def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
+    """Refuse all that could go wrong later, before the run folder is made. Returns the scans' grid."""
+    data, controls = config.data.build(), len(_controls(records, "train"))
+    faults = training_faults(records)
+    if not controls and not faults:
+        faults.append("there is no control in the train split. Training needs rows with split train and group control.")
+    grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults)
+    model = build_model(config, len(records[0].channels), grid)
+    model.check_group_size(data.samples_per_group(controls))
+    raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, controls))
+    return grid
+
+
+def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
+    config, resume = run.config, run.last_checkpoint if run.last_checkpoint.exists() else None
+    if resume:
+        log.info("Resuming from step %d.", read_checkpoint(resume)["global_step"])
+    torch.manual_seed(config.seed)
+    model, data = build_model(config, len(run.channels), run.grid), config.data.build()
+    run_id = run.manifest["id"]
+    with cohort_loader(run, run.path) as load, Tracker(config, run.path, run_id, run_id) as tracker:
+        training, validation = _controls(records, "train"), _controls(records, "val")
+        if not validation:
+            log.info("There is no control in the val split, so the best weights are chosen on training patches.")
+        data.use(load(training), load(validation or training), config.seed)
+        own = {"max_steps": config.trainer.max_steps or -1, "enable_progress_bar": False}
+        trainer = Trainer(
+            **asdict(config.trainer) | config.trainer.hardware() | own,
+            logger=[History(run.path / "metrics.csv"), tracker],
+            callbacks=[
+                *([TrainingProgress()] if config.trainer.enable_progress_bar else []),
+                ReconstructionPictures(run.path / "pictures", tracker),
+                Detection(run, load, tracker),
+                BestAndLast(run.best_checkpoint, run.last_checkpoint),
+            ],
+            # Under SLURM, Lightning resumes from any hpc_ckpt file here, so this must be the run's own folder.
+            default_root_dir=run.last_checkpoint.parent,
+            use_distributed_sampler=False,
+            num_sanity_val_steps=0,
+            enable_model_summary=False,
+        )
+        with warnings.catch_warnings():
+            for message in NEEDLESS_WARNINGS:
+                warnings.filterwarnings("ignore", message)
+            try:
+                trainer.fit(model, data, ckpt_path=resume, weights_only=True)
+            except SIGTERMException:
+                sys.exit(128 + signal.SIGTERM)  # Lightning's own exit would have status 0, as if finished.
