@@ -71,8 +71,9 @@ class _Hinge(torch.autograd.Function):
             ctx.variance = np.einsum("gnd,gnd->gd", points[:, :h], points[:, :h])[:, None] / h
             points *= _inverse_deviation(ctx.variance)
 
+        weights, shares = np.zeros((2, groups, h))
         gamma, rho, gaps = np.full((3, groups), np.nan)
-        found = implicit.Solutions(*np.zeros((2, groups, h)), gamma, rho, gaps, np.zeros(groups, bool))  # type: ignore[call-arg]
+        found = implicit.Solutions(weights, shares, gamma, rho, gaps, np.zeros(groups, bool))
         margins = np.full((groups, n - h), np.nan)
         max_gamma = 1 / d if standardize else 1 / (d * MIN_VARIANCE)
         implicit.forward(

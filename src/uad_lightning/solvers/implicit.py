@@ -64,7 +64,7 @@ def forward(
 
 @internal
 def _solve_positive(matrix: np.ndarray, vector: np.ndarray, size: int, ridge: float) -> None:
-    """Overwrite `vector` with (M + ridge·I)⁻¹ times it, by Cholesky. M is the lower triangle of `matrix`, up to `size`."""
+    """Multiply `vector` by (M + ridge·I)⁻¹ in place, by Cholesky. `matrix[:size, :size]` holds M's lower triangle."""
     for a in range(size):
         for b in range(a + 1):
             rest = matrix[a, b]

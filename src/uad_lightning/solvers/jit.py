@@ -1,6 +1,7 @@
 """How this package's numba functions are compiled, cached and spread over threads."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,7 +14,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without numba's runtime (`_nrt`), code cannot allocate, so callers pass scratch arrays. In return the inner loops are
+# free of atomic reference counts.
+_njit: Callable[..., Any] = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
 _SOURCES = digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("[!.]*.py"))])[:8]
 
 
@@ -22,14 +25,14 @@ def compiled(function: F) -> F:
     # numba notices edits only to the function's own file. With this name, an edit to a callee misses the cache too.
     function.__qualname__ += f"_{_SOURCES}"
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(F, _njit(cache=True)(function))
     except RuntimeError:
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return cast(F, _njit()(function))
 
 
 def internal(function: F, **options: Any) -> F:
     """Compile a function that only compiled code calls."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function))
+    return cast(F, _njit(no_cpython_wrapper=True, **options)(function))
 
 
 def inlined(function: F) -> F:

@@ -16,7 +16,7 @@ from uad_lightning.solvers.lanes import scratch
 from uad_lightning.solvers.rbf import scale_gamma, transpose
 from uad_lightning.solvers.scoring import score
 
-TOLERANCE = 1e-6
+TOLERANCE = 1e-7
 """The largest violation of the optimality conditions that a fit leaves, relative to 1 − ρ."""
 
 _POINTS_PER_TASK = 2**15
@@ -137,7 +137,8 @@ def fit_ocsvm(points: Tensor, nu: float = 0.03) -> OneClassSVMs:
     def fit_span(span: slice) -> tuple[np.ndarray, np.ndarray]:
         own = np.ascontiguousarray(values[span])
         results = weights[span], offsets[1:][span], gamma[span], rho[span], gaps[span]
-        if (faulty := _fit(own, float(nu), smo.workspace(n, d, n), np.empty(n), np.empty(n), *results)) >= 0:
+        memory = smo.workspace(n, d, n), np.empty(n), np.empty(n)
+        if (faulty := _fit(own, float(nu), TOLERANCE, *memory, *results)) >= 0:
             raise ValueError(
                 f"points must be finite in float32, but problem {span.start + faulty} has NaN or infinity."
             )
@@ -157,6 +158,7 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 def _fit(
     points: np.ndarray,
     nu: float,
+    tolerance: float,
     work: smo.Workspace,
     alpha: np.ndarray,
     shares: np.ndarray,
@@ -173,7 +175,7 @@ def _fit(
         if math.isnan(gamma[p]):
             return p
         transpose(points[p], 0, n, work.columns)
-        level, gaps[p], _ = smo.solve(work, gamma[p], nu, TOLERANCE, alpha, shares)
+        level, gaps[p], _ = smo.solve(work, gamma[p], nu, tolerance, alpha, shares)
         count, stored_sum = 0, 0.0
         for i in range(n):
             weights[p, i] = alpha[i]

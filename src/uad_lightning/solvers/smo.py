@@ -2,7 +2,9 @@
 
     minimise ½ αᵀKα  subject to  0 ≤ α ≤ 1/(νn)  and  Σα = 1
 
-Each step moves weight between two points, chosen by the second-order rule of Fan, Chen and Lin (2005), as in LIBSVM.
+Each step moves weight between two points. At first they are the most violating pair, which is cheap to find and settles
+most problems. A problem that lasts longer goes on with LIBSVM's second-order rule, which needs fewer steps.
+
 Inside, α is scaled so that its upper bound is 1, and K − 1 stands for K. That changes no solution, and keeps a problem
 whose kernel values are all close to 1 as accurate as any other. Kernel rows are computed when first needed.
 """
@@ -19,9 +21,7 @@ from uad_lightning.solvers.lanes import (
     argmax,
     full,
     keep_larger,
-    largest,
     load,
-    maximum,
     scratch,
     store,
     total,
@@ -36,6 +36,8 @@ ACCEPTABLE_GAP = 1e-5
 
 _ON_BOUND = 1e-12
 _LEAST_CURVATURE = 1e-100
+_PLAIN_STEPS_PER_POINT = 2
+_OVERSHOOT = 1.1  # any factor in (0, 2) lowers the objective; a little over 1 damps zigzags
 
 
 class Workspace(NamedTuple):
@@ -121,42 +123,50 @@ def _start(work: Workspace, n: int, gamma: float, mass: float) -> None:
                 store(gradient, start, load(gradient, start) + load(rows, row + start) * alpha[i])
 
 
+@inlined
+def _best_donor(alpha: np.ndarray, gradient: np.ndarray, rows: np.ndarray, n: int, row: int, depth: float) -> int:
+    """The point whose weight lowers the objective most by moving to the point with this `row` and gradient −`depth`."""
+    best, starts = full(-1.0), full(0.0)
+    for start in range(0, n, WIDTH):
+        excess = where(load(alpha, start) > 0.0, load(gradient, start) + depth, 0.0)
+        gain = excess * excess / (_LEAST_CURVATURE - load(rows, row + start))
+        best, starts = keep_larger(best, starts, where(excess > 0.0, gain, -1.0), start)
+    return argmax(best, starts)[0]
+
+
 @internal
 def _descend(work: Workspace, n: int, gamma: float, tolerance: float) -> float:
     """Make pairwise updates until the relative gap, which is returned, is within `tolerance` or the steps run out."""
-    columns, alpha, gradient, rows, slots, _, steps = work
+    columns, alpha, gradient, rows, slots, _, max_steps = work
+    steps, step, row_i, row_j = 0, 0.0, 0, 0  # an empty step, on a row that `_start` has filled
     while True:
-        # Point i is to gain weight: of those that can, it lies farthest outside.
-        best, starts, inmost = full(-math.inf), full(0.0), full(-math.inf)
+        # One pass brings the gradient up to date and finds the pair that violates the optimality conditions most:
+        # i lies farthest outside of the points that can gain weight, and j farthest inside of those that can lose it.
+        outer, outer_starts, inner, inner_starts = full(-math.inf), full(0.0), full(-math.inf), full(0.0)
         for start in range(0, n, WIDTH):
-            weights, slopes = load(alpha, start), load(gradient, start)
-            best, starts = keep_larger(best, starts, where(weights < 1.0, 0.0 - slopes, -math.inf), start)
-            inmost = maximum(where(weights > 0.0, slopes, -math.inf), inmost)
-        i, depth = argmax(best, starts)
-        gap = largest(inmost) + depth
+            slopes = load(gradient, start) + (load(rows, row_i + start) - load(rows, row_j + start)) * step
+            store(gradient, start, slopes)
+            can_gain, can_lose = load(alpha, start) < 1.0, load(alpha, start) > 0.0
+            outer, outer_starts = keep_larger(outer, outer_starts, where(can_gain, 0.0 - slopes, -math.inf), start)
+            inner, inner_starts = keep_larger(inner, inner_starts, where(can_lose, slopes, -math.inf), start)
+        i, depth = argmax(outer, outer_starts)
+        j, height = argmax(inner, inner_starts)
+        gap = height + depth
         if not (gap > 0 and depth > 0):
             return 0.0
-        if gap <= tolerance * depth or steps == 0:
+        if gap <= tolerance * depth or steps == max_steps:
             return gap / depth
-        steps -= 1
+        steps += 1
 
-        # Point j is to lose it: the one that lowers the objective most.
         _reserve_rows(rows, slots, n, False)
         row_i = _row(columns, rows, slots, n, i, gamma)
-        best, starts = full(-1.0), full(0.0)
-        for start in range(0, n, WIDTH):
-            excess = where(load(alpha, start) > 0.0, load(gradient, start) + depth, 0.0)
-            gain = excess * excess / (_LEAST_CURVATURE - load(rows, row_i + start))
-            best, starts = keep_larger(best, starts, where(excess > 0.0, gain, -1.0), start)
-        j = argmax(best, starts)[0]
+        if steps > _PLAIN_STEPS_PER_POINT * n:
+            j = _best_donor(alpha, gradient, rows, n, row_i, depth)
         row_j = _row(columns, rows, slots, n, j, gamma)
-
-        step = min((gradient[j] + depth) / (_LEAST_CURVATURE - 2 * rows[slots[i], j]), 1 - alpha[i], alpha[j])
+        curvature = _LEAST_CURVATURE - 2 * rows[slots[i], j]
+        step = min(_OVERSHOOT * (gradient[j] + depth) / curvature, 1 - alpha[i], alpha[j])
         alpha[i] += step
         alpha[j] -= step
-        for start in range(0, n, WIDTH):
-            change = load(rows, row_i + start) - load(rows, row_j + start)
-            store(gradient, start, load(gradient, start) + change * step)
 
 
 @internal
