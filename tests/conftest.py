@@ -1,4 +1,33 @@
+import os
+import shutil
+
+import pytest
 from hypothesis import settings
+from phantoms import QUICK, write_cohort
+
+import uad_lightning
+
+# The tests' tensors are tiny, and pytest-xdist already gives each core a process.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """A cohort that tests must leave as it is."""
+    return write_cohort(tmp_path_factory.mktemp("cohort"))
+
+
+@pytest.fixture(scope="session")
+def trained(table, tmp_path_factory):
+    """A finished JeanZAD run on `table`, which tests must leave as it is."""
+    return uad_lightning.train("jeanzad", tmp_path_factory.mktemp("runs") / "run", table, QUICK)
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    """A copy of `trained` to work in."""
+    return shutil.copytree(trained, tmp_path / "run")

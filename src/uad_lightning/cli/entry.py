@@ -10,6 +10,7 @@ import uad_lightning
 from uad_lightning.cli.arguments import parse
 from uad_lightning.cli.output import show
 from uad_lightning.core.errors import TrainingDivergedError, UserError
+from uad_lightning.core.progress import ConsoleHandler, log
 
 USER_MISTAKE = 2
 RANK_VARIABLES = ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
@@ -38,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _set_up_logging(speaks: bool) -> None:
     """Our own progress, from one rank, and only Lightning's warnings."""
-    log = logging.getLogger("uad_lightning")
     log.setLevel(logging.INFO if speaks else logging.WARNING)
-    log.handlers = [logging.StreamHandler()]
+    log.handlers = [ConsoleHandler()]
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -68,8 +68,8 @@ class Region:
     @classmethod
     def of(cls, mask: np.ndarray, corner: tuple[int, ...] = (0, 0, 0)) -> Self:
         """The true voxels of `mask` `[z, y, x]`, whose first voxel lies at `corner`. There must be at least one."""
-        plane = mask.any(axis=0)
-        spans = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
+        plane = np.any(mask, axis=0)
+        spans = [np.flatnonzero(line) for line in (np.any(mask, (1, 2)), np.any(plane, 1), np.any(plane, 0))]
         start = tuple(int(offset + span[0]) for offset, span in zip(corner, spans, strict=True))
         return cls(start, mask[tuple(slice(span[0], span[-1] + 1) for span in spans)])
 

@@ -16,6 +16,13 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 log = logging.getLogger("uad_lightning")
 
 
+class ConsoleHandler(logging.Handler):
+    """Prints messages above any live bar, without breaking it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        console.print(self.format(record), soft_wrap=True)
+
+
 class Bar:
     """Progress through `total` steps. It is silent while the package's logger is set above INFO."""
 
@@ -30,7 +37,7 @@ class Bar:
             TextColumn("{task.fields[note]}", markup=False),
             console=console,
             refresh_per_second=2,
-            disable=not console.is_terminal or log.level > logging.INFO,
+            disable=not (console.is_terminal or console.is_jupyter) or log.level > logging.INFO,
         )
         self._task = self._bar.add_task(title, total=total, note="")
         if self._bar.disable:

@@ -69,8 +69,9 @@ class PatchDataModule(CohortDataModule):
         else:
             scans = rng.integers(len(cohort), size=(groups, size))
         centres = rng.choice(cohort.common_voxels, (groups, 1 if self.colocated else size))
-        patches = gather_patches(cohort.images, *np.broadcast_arrays(scans, centres), self.patch_size)
-        return torch.from_numpy(patches)
+        return torch.from_numpy(
+            gather_patches(cohort.images, scans, np.broadcast_to(centres, scans.shape), self.patch_size)
+        )
 
 
 def gather_patches(images: np.ndarray, scans: np.ndarray, centres: np.ndarray, size: int) -> np.ndarray:
@@ -81,14 +82,16 @@ def gather_patches(images: np.ndarray, scans: np.ndarray, centres: np.ndarray, s
     z, y, x = np.unravel_index(centres, images.shape[2:])
     top, left = y - size // 2, x - size // 2
     inner_top, inner_left = top.clip(0, images.shape[3] - size), left.clip(0, images.shape[4] - size)
-    windows = np.lib.stride_tricks.sliding_window_view(images, (size, size), axis=(3, 4))
-    patches = windows[scans, :, z, inner_top, inner_left]
+    patches = _windows(images, size)[scans, :, z, inner_top, inner_left]
 
     crossing = (top != inner_top) | (left != inner_left)
     if crossing.any():
         margin = size // 2
         padded = np.pad(patches[crossing], [(0, 0), (0, 0), (margin, margin), (margin, margin)])
-        shifted = np.lib.stride_tricks.sliding_window_view(padded, (size, size), axis=(2, 3))
         rows, columns = (top - inner_top)[crossing] + margin, (left - inner_left)[crossing] + margin
-        patches[crossing] = shifted[np.arange(len(padded)), :, rows, columns]
+        patches[crossing] = _windows(padded, size)[np.arange(len(padded)), :, rows, columns]
     return patches
+
+
+def _windows(array: np.ndarray, size: int) -> np.ndarray:
+    return np.lib.stride_tricks.sliding_window_view(array, (size, size), axis=(-2, -1))  # type: ignore[call-overload]

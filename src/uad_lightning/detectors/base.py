@@ -73,7 +73,7 @@ class Estimator(Component, ABC):
 
     @abstractmethod
     def fit(self, points: Tensor) -> Arrays:
-        """Fit on `[problems, samples, d]`."""
+        """Fit on `[problems, samples, d]`. Tensors here are on the CPU."""
 
     @abstractmethod
     def score(self, fitted: Arrays, queries: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ class Model(LightningModule, Component, ABC):
         self._report("val")
 
     def _logs_after(self, step: int) -> bool:
-        return step % self.trainer.log_every_n_steps == 0
+        return step % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
 
     def _keep(self, losses: Losses) -> Tensor:
         loss = torch.stack(list(losses.terms.values())).sum()

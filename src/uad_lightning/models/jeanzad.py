@@ -43,7 +43,8 @@ class JeanZAD(PatchAutoEncoder):
         if group_size < MIN_GROUP_SIZE:
             raise UserError(
                 f"JeanZAD needs groups of at least {MIN_GROUP_SIZE} patches, each from another control, but they "
-                f"would hold {group_size}. Raise data.group_size, or give it at least {MIN_GROUP_SIZE} training controls."
+                f"would hold {group_size}. Raise data.group_size, or give it at least {MIN_GROUP_SIZE} "
+                "training controls."
             )
 
     def latent_losses(self, latents: Tensor) -> Losses:

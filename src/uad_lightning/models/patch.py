@@ -68,7 +68,8 @@ class PatchAutoEncoder(Model):
         """Only the slab and its margin are read. Beyond the image's edge, patches hold zeros, as in training."""
         margin = self.patch_size // 2
         depth, *plane = slab.box
-        crop, padding = [], []
+        crop: list[slice] = []
+        padding: list[int] = []
         for span, side in zip(plane, image.shape[2:], strict=True):
             crop.append(slice(max(span.start - margin, 0), min(span.stop + margin, side)))
             padding[:0] = [crop[-1].start - (span.start - margin), span.stop + margin - crop[-1].stop]

@@ -48,7 +48,8 @@ class ConvSiamNew1(PatchArchitecture):
             encoder.extend([nn.Conv2d(outer, inner, kernel, stride), nn.GELU(), nn.BatchNorm2d(inner)])
         for outer, inner, kernel, stride in reversed(layers):
             decoder.extend([nn.ConvTranspose2d(inner, outer, kernel, stride), nn.GELU(), nn.BatchNorm2d(outer)])
-        return encoder, nn.Sequential(*decoder[:-2], nn.Sigmoid())
+        del decoder[-2:]
+        return encoder, decoder.append(nn.Sigmoid())
 
     def _check_fit(self, size: int) -> None:
         """A stride that leaves a remainder would silently drop the patch's last rows and columns."""

@@ -30,7 +30,7 @@ def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, contro
             )
         if controls < detector.min_controls:
             faults.append(
-                f"the detector {name} needs at least {detector.min_controls} training controls, and there are {controls}"
+                f"the detector {name} needs at least {detector.min_controls} training controls, not {controls}"
             )
     return faults
 

@@ -26,8 +26,8 @@ RIVALS = ("blind",)
 
 
 def _duration(text: str) -> str:
-    if not re.fullmatch(r"\d{1,3}(:\d{1,6}){3}", text):
-        raise ValueError("it should be DAYS:HOURS:MINUTES:SECONDS, such as 00:00:05:00 for five minutes")
+    if not re.fullmatch(r"\d{1,3}(:\d{1,6}){3}", text) or not text.strip("0:"):
+        raise ValueError("it should be DAYS:HOURS:MINUTES:SECONDS and above zero, such as 00:00:05:00")
     return text
 
 

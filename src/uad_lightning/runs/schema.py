@@ -135,9 +135,15 @@ def _resolve_arguments(kind: type, raw: Mapping[str, Any], where: str, trust: bo
     arguments = {}
     for name, (hint, default) in parameters.items():
         if name not in raw and default is inspect.Parameter.empty:
-            raise UserError(f"The setting {prefix}{name} is missing. Add it, or start the file with 'extends: PRESET'.")
+            raise UserError(f"The setting {prefix}{name} is missing. {_remedy(prefix + name)}")
         arguments[name] = resolve(hint, raw[name], prefix + name, trust) if name in raw else default
     return arguments
+
+
+def _remedy(missing: str) -> str:
+    if "." in missing:
+        return f"Give it in the config, or as --{missing}."
+    return "Add it to the config, or start that with 'extends: PRESET'."
 
 
 def _resolve_value(hint: Any, raw: Any, where: str) -> Any:

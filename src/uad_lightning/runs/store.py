@@ -66,7 +66,8 @@ class DetectorStore:
                     shutil.rmtree(leftover)
                 write_json(self.folder / PLAN, plan)
         jobs = [Job(self._shard(i).exists, partial(self._write_shard, i, fit)) for i, fit in enumerate(fits)]
-        share(jobs, self.folder, worker, f"Fitting detector {self.folder.name}")
+        if jobs:
+            share(jobs, self.folder, worker, f"Fitting detector {self.folder.name}")
         with lock(self.folder, "manifest"):
             if not self.complete:
                 sizes = [{p.stem: p.stat().st_size for p in sorted(self._shard(i).iterdir())} for i in range(len(fits))]

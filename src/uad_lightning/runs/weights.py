@@ -29,7 +29,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is missing. Restore it from a copy.") from None
     except (RuntimeError, OSError, EOFError, LookupError, ValueError, TypeError, pickle.UnpicklingError) as error:
         raise UserError(
-            f"{path} is damaged, or is not a checkpoint of plain tensors ({type(error).__name__}). Restore it from a copy."
+            f"{path} is damaged, or is not a checkpoint of plain tensors. Restore it from a copy."
         ) from error
     return checkpoint
 

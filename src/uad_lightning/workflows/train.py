@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
@@ -33,7 +34,7 @@ NEEDLESS_WARNINGS = (
     ".*does not have many workers",  # a batch is one indexed read, which worker processes would only slow
     ".*smaller than the logging interval",  # each validation logs the steps before it
     ".*resuming from a checkpoint that ended before the epoch ended",  # batches are numbered, so this is exact
-    ".*isinstance.treespec, LeafSpec",  # Lightning's own use of torch
+    ".*(isinstance.treespec, LeafSpec|functional.all_gather is deprecated)",  # Lightning's own use of torch
 )
 
 
@@ -107,7 +108,7 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
         if not validation:
             log.info("There is no control in the val split, so the best weights are chosen on training patches.")
         data.use(load(training), load(validation or training), config.seed)
-        own = {"max_steps": config.trainer.max_steps or -1, "enable_progress_bar": False}
+        own: dict[str, Any] = {"max_steps": config.trainer.max_steps or -1, "enable_progress_bar": False}
         trainer = Trainer(
             **asdict(config.trainer) | config.trainer.hardware() | own,
             logger=[History(run.path / "metrics.csv"), tracker],

@@ -1,0 +1,43 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from uad_lightning import UserError
+from uad_lightning.networks import ConvSiamNew1, run_on_patches
+
+
+def test_the_default_takes_a_patch_to_16_latents_and_back():
+    encoder, decoder = ConvSiamNew1().build(channels=2, size=15)
+    codes = encoder(torch.rand(5, 2, 15, 15))
+    assert codes.shape == (5, 16, 1, 1)
+    assert decoder(codes).shape == (5, 2, 15, 15)
+
+
+@pytest.mark.parametrize("size", [13, 17])
+def test_a_patch_that_the_strides_would_crop_is_refused(size):
+    with pytest.raises(UserError, match="15 plus a multiple of 3"):
+        ConvSiamNew1().build(1, size)
+
+
+@given(
+    st.integers(1, 3),
+    st.lists(st.tuples(st.integers(1, 4), st.integers(1, 2), st.integers(1, 4)), min_size=1, max_size=3),
+)
+def test_the_banded_route_gives_torchs_values_gradients_and_statistics(channels, layers):
+    torch.manual_seed(0)
+    size = 2
+    for kernel, stride, _ in reversed(layers):
+        size = (size - 1) * stride + kernel
+    encoder, decoder = ConvSiamNew1(*zip(*layers, strict=True)).build(channels, size)
+    plain = (encoder + decoder).double()
+    banded = copy.deepcopy(plain)
+    patches = torch.rand(6, channels, size, size, dtype=torch.float64)
+    expected, found = plain(patches), run_on_patches(banded, patches)
+    for output in (expected, found):
+        (output - patches).square().sum().backward()
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close([p.grad for p in banded.parameters()], [p.grad for p in plain.parameters()])
+    torch.testing.assert_close(banded.state_dict(), plain.state_dict())
