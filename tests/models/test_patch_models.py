@@ -17,7 +17,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
     [(1, 15, None), (3, 15, None), (2, 21, None), (1, 9, ConvSiamNew1((3, 3, 3, 3), (1, 1, 1, 1)))],
 )
 def test_dense_and_patchwise_results_agree_up_to_the_edges(channels, size, network, device, monkeypatch):
-    monkeypatch.setattr("uad_lightning.models.patch.VOXELS_PER_PASS", {device: 300})
+    monkeypatch.setattr("uad_lightning.models.patch.VOXELS_PER_PASS", 300)
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     model = PatchAutoEncoder((channels, size, size), network)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uad_lightning import UserError
-from uad_lightning.networks import ConvSiamNew1, run_on_patches
+from uad_lightning.networks import ConvSiamNew1, encode_densely, fused, run_on_patches
 
 
 def test_the_default_takes_a_patch_to_16_latents_and_back():
@@ -41,3 +41,19 @@ def test_the_banded_route_gives_torchs_values_gradients_and_statistics(channels,
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close([p.grad for p in banded.parameters()], [p.grad for p in plain.parameters()])
     torch.testing.assert_close(banded.state_dict(), plain.state_dict())
+
+
+@given(st.integers(0, 1000), st.sampled_from([0.02, 0.5, 1.0]), st.sampled_from([0.1, 30]), st.integers(1, 40))
+def test_the_fused_kernel_gives_torchs_latents_for_any_mask_and_intensity(seed, density, intensity, columns):
+    torch.manual_seed(seed)
+    encoder, _ = ConvSiamNew1((3, 2, 3), (2, 1, 1), (5, 3, 6)).build(channels=2, size=9)
+    for tensor in encoder.state_dict().values():
+        if tensor.ndim == 1:
+            tensor.uniform_(0.5, 1.5)
+    slices, mask = torch.randn(3, 2, 7 + 8, columns + 8) * intensity, torch.rand(3, 7, columns) < density
+    patches = slices.unfold(2, 9, 1).unfold(3, 9, 1).permute(0, 2, 3, 1, 4, 5)[mask]
+    assert fused.supports(encoder, 9)
+    found = encode_densely(encoder.eval(), slices, 9, mask)
+    expected = encoder.double()(patches.double()).flatten(1).float()
+    torch.testing.assert_close(found, expected, atol=2e-6 * max(1, intensity), rtol=1e-5)
+    assert torch.equal(encode_densely(encoder.float(), slices, 9, torch.ones_like(mask))[mask.flatten()], found)

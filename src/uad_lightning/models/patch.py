@@ -11,8 +11,7 @@ from uad_lightning.core.geometry import Region
 from uad_lightning.models.base import Losses, Model
 from uad_lightning.networks import ConvSiamNew1, PatchArchitecture, encode_densely, run_on_patches
 
-VOXELS_PER_PASS = {"cpu": 2**14, "cuda": 2**20}
-"""On the CPU, small enough for a pass to stay in cache."""
+VOXELS_PER_PASS = 2**18
 PATCHES_PER_DECODE = {"cpu": 2**10, "cuda": 2**16}
 
 
@@ -56,7 +55,7 @@ class PatchAutoEncoder(Model):
     def encode(self, image: np.ndarray, region: Region) -> Tensor:
         # TF32 would make a GPU's latents differ from a CPU's by more than some voxels vary between controls.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return torch.cat([self._encode_slab(image, s) for s in region.slabs(VOXELS_PER_PASS[self.device.type])])
+            return torch.cat([self._encode_slab(image, s) for s in region.slabs(VOXELS_PER_PASS)])
 
     @torch.no_grad()
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:

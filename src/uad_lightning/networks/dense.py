@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uad_lightning.networks import fused
+
 
 def encode_densely(encoder: nn.Sequential, slices: Tensor, size: int, mask: Tensor) -> Tensor:
     """What `encoder`, in evaluation mode, gives for the `size`×`size` patches whose centres `mask` picks.
@@ -15,6 +17,8 @@ def encode_densely(encoder: nn.Sequential, slices: Tensor, size: int, mask: Tens
     `slices` is `[n, channels, rows + size − 1, columns + size − 1]` and `mask` is `[n, rows, columns]`.
     The result is `[picked, latents]`, each row flattened as the encoder's own output would be.
     """
+    if slices.device.type == "cpu" and fused.supports(encoder, size):
+        return fused.encode(encoder, slices, mask)
     values = slices.contiguous(memory_format=torch.channels_last)
     dilation, side = 1, size
     for layer in encoder:

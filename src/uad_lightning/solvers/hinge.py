@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from uad_lightning.compiled.lanes import scratch
 from uad_lightning.solvers import implicit, smo
-from uad_lightning.solvers.lanes import scratch
 
 MIN_VARIANCE = 1e-8
 """Latents that vary less are not magnified further, so that rounding noise does not become a huge gradient."""

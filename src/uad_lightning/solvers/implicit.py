@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uad_lightning.compiled.jit import compiled, internal
 from uad_lightning.solvers import smo
-from uad_lightning.solvers.jit import compiled, internal
 from uad_lightning.solvers.rbf import fill_row, scale_gamma, transpose
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uad_lightning.compiled.jit import compiled, run_all, spans
+from uad_lightning.compiled.lanes import scratch
 from uad_lightning.solvers import smo
-from uad_lightning.solvers.jit import compiled, run_all, spans
-from uad_lightning.solvers.lanes import scratch
 from uad_lightning.solvers.rbf import scale_gamma, transpose
 from uad_lightning.solvers.scoring import score
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from uad_lightning.solvers.jit import inlined, internal, reduction
-from uad_lightning.solvers.lanes import WIDTH, Lanes, full, load, maximum, power_of_two, store
+from uad_lightning.compiled.jit import inlined, internal, reduction
+from uad_lightning.compiled.lanes import WIDTH, Lanes, full, load, maximum, power_of_two, store
 
 _LOG_2 = math.log(2)
 _LOWEST_EXPONENT = -600.0

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from uad_lightning.solvers.jit import compiled, inlined
-from uad_lightning.solvers.lanes import WIDTH, full, largest, load, maximum, store, total
+from uad_lightning.compiled.jit import compiled, inlined
+from uad_lightning.compiled.lanes import WIDTH, full, largest, load, maximum, store, total
 from uad_lightning.solvers.rbf import exp_minus, squared_distances, transpose
 
 _UNDERFLOW = 1e-200

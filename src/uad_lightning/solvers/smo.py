@@ -14,9 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uad_lightning.core.errors import UserError
-from uad_lightning.solvers.jit import inlined, internal
-from uad_lightning.solvers.lanes import (
+from uad_lightning.compiled.jit import inlined, internal
+from uad_lightning.compiled.lanes import (
     WIDTH,
     argmax,
     full,
@@ -27,6 +26,7 @@ from uad_lightning.solvers.lanes import (
     total,
     where,
 )
+from uad_lightning.core.errors import UserError
 from uad_lightning.solvers.rbf import fill_row, squared_distances
 
 ROW_CACHE_BYTES = 2**28

@@ -1,9 +1,10 @@
-"""`Lanes`, a numba type of eight float64 values that are computed on at once.
+"""`Lanes`, a numba type of eight float64 or sixteen float32 values that are computed on at once.
 
 The solver's loops are a few dozen elements long and search for a minimum's position. The compiler vectorises
 neither well by itself. These are LLVM's portable vectors, which it maps to AVX-512, AVX2, NEON or plain scalars.
 
-`+ - * /` and `< > ==` work lane by lane, and the operand on either side may be a float. Everything here can be
+`+ - * /` and `< > ==` work lane by lane, and the operand on either side may be a float of the lanes' precision.
+Those, `load`, `store`, `full` and `where` take both precisions, and the rest float64 alone. Everything here can be
 called from compiled code only, and nothing checks bounds: arrays are `padded` to whole blocks.
 """
 
@@ -16,16 +17,15 @@ import torch
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, types
 
-from uad_lightning.solvers.jit import inlined
+from uad_lightning.compiled.jit import inlined
 
 WIDTH = 8
+SINGLE_WIDTH = 16
 POSITIONS = np.arange(float(WIDTH))
 
 Lanes = Any
 """For annotations: these values exist only inside compiled code."""
 
-_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-_INDICES = ir.VectorType(ir.IntType(32), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 _intrinsic: Callable[[Any], Any] = extending.intrinsic
 
@@ -41,88 +41,96 @@ def scratch(*shape: int) -> np.ndarray:
 
 
 class _VectorType(types.Type):
-    def __init__(self, element: str) -> None:
-        super().__init__(f"Lanes[{element}]")
+    def __init__(self, element: Any, llvm: Any) -> None:
+        super().__init__(f"Lanes[{element} x {llvm.count}]")
+        self.element, self.llvm = element, llvm
 
 
-_LANES, _MASK = _VectorType("float64"), _VectorType("bool")
+_LANES = _VectorType(types.float64, ir.VectorType(ir.DoubleType(), WIDTH))
+_SINGLES = _VectorType(types.float32, ir.VectorType(ir.FloatType(), SINGLE_WIDTH))
+_LANES_OF = {kind.element: kind for kind in (_LANES, _SINGLES)}
+_MASK_OF = {
+    kind: _VectorType(types.boolean, ir.VectorType(ir.IntType(1), kind.llvm.count)) for kind in _LANES_OF.values()
+}
 
 
 @extending.register_model(_VectorType)
 class _VectorModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _VectorType) -> None:
-        super().__init__(manager, kind, _FLOATS if kind == _LANES else ir.VectorType(ir.IntType(1), WIDTH))
+        super().__init__(manager, kind, kind.llvm)
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, _INDICES(order))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(order))(order))
 
 
 def _spread(builder: Any, value: Any) -> Any:
     """A vector as it is, or a float in every lane."""
-    if value.type == _FLOATS:
+    if isinstance(value.type, ir.VectorType):
         return value
-    return _shuffle(builder, builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0)), [0] * WIDTH)
+    vector = next(kind.llvm for kind in _LANES_OF.values() if kind.llvm.element == value.type)
+    return _shuffle(builder, builder.insert_element(vector(None), value, ir.IntType(32)(0)), [0] * vector.count)
 
 
-def _define(operation: Any, result: _VectorType, emit: Callable[[Any, Any, Any], Any]) -> None:
+def _define(operation: Any, emit: Callable[[Any, Any, Any], Any], compares: bool = False) -> None:
     """Give a binary operator its meaning for lanes."""
-    operands = [(_LANES, _LANES), (_LANES, types.float64), (types.float64, _LANES)]
-
-    def typer(left: Any, right: Any) -> _VectorType | None:
-        return result if (left, right) in operands else None
+    results = {
+        pair: mask if compares else kind
+        for kind, mask in _MASK_OF.items()
+        for pair in [(kind, kind), (kind, kind.element), (kind.element, kind)]
+    }
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(builder, *(_spread(builder, arg) for arg in args))
 
-    extending.type_callable(operation)(lambda context: typer)
-    for pair in operands:
+    extending.type_callable(operation)(lambda context: lambda left, right: results.get((left, right)))
+    for pair in results:
         extending.lower_builtin(operation, *pair)(lower)
 
 
 # "contract" permits fused multiply-adds and nothing else: no sum is reordered.
-_define(operator.add, _LANES, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_define(operator.sub, _LANES, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
-_define(operator.mul, _LANES, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_define(operator.truediv, _LANES, lambda builder, a, b: builder.fdiv(a, b))
-_define(operator.lt, _MASK, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
-_define(operator.gt, _MASK, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
-_define(operator.eq, _MASK, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), compares=True)
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), compares=True)
+_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), compares=True)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind = signature.args[0]
-    if kind.dtype != types.float64 or kind.layout != "C":
-        raise TypeError(f"Lanes need a C-contiguous float64 array, not {kind}.")
+    if kind.layout != "C":
+        raise TypeError(f"Lanes need a C-contiguous array, not {kind}.")
     data = context.make_array(kind)(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _FLOATS.as_pointer())
+    return builder.bitcast(builder.gep(data, [args[1]]), _LANES_OF[kind.dtype].llvm.as_pointer())
 
 
 @_intrinsic
 def load(typing: Any, array: Any, start: Any) -> Any:
-    """`array.flat[start : start + WIDTH]`."""
+    """The block of `array.flat` from `start` on."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8)
+        return builder.load(_address(context, builder, signature, args), align=4)
 
-    return _LANES(array, types.intp), lower
+    return _LANES_OF[array.dtype](array, types.intp), lower
 
 
 @_intrinsic
 def store(typing: Any, array: Any, start: Any, values: Any) -> Any:
-    """`array.flat[start : start + WIDTH] = values`."""
+    """Write `values` to the block of `array.flat` from `start` on."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _LANES), lower
+    return types.none(array, types.intp, _LANES_OF[array.dtype]), lower
 
 
 @_intrinsic
 def full(typing: Any, value: Any) -> Any:
     """`value` in every lane."""
-    return _LANES(types.float64), lambda context, builder, signature, args: _spread(builder, args[0])
+    return _LANES_OF[value](value), lambda context, builder, signature, args: _spread(builder, args[0])
 
 
 @_intrinsic
@@ -132,7 +140,7 @@ def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(args[0], _spread(builder, args[1]), _spread(builder, args[2]))
 
-    return _LANES(_MASK, chosen, other), lower
+    return next(kind for kind in _MASK_OF if _MASK_OF[kind] == mask)(mask, chosen, other), lower
 
 
 @_intrinsic
@@ -140,7 +148,7 @@ def power_of_two(typing: Any, biased: Any) -> Any:
     """The floats whose exponent fields are the lowest bits of `biased`."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(builder.shl(builder.bitcast(args[0], _BITS), _BITS([52] * WIDTH)), _FLOATS)
+        return builder.bitcast(builder.shl(builder.bitcast(args[0], _BITS), _BITS([52] * WIDTH)), _LANES.llvm)
 
     return _LANES(_LANES), lower
 

@@ -3,7 +3,7 @@
 import runpy
 
 SOURCE = """
-from uad_lightning.solvers.jit import compiled
+from uad_lightning.compiled.jit import compiled
 
 @compiled
 def double(x):

@@ -1,7 +1,7 @@
 """How this package's numba functions are compiled, cached and spread over threads."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,13 +17,18 @@ R = TypeVar("R")
 # Without numba's runtime (`_nrt`), code cannot allocate, so callers pass scratch arrays. In return the inner loops are
 # free of atomic reference counts.
 _njit: Callable[..., Any] = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
-_SOURCES = digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("[!.]*.py"))])[:8]
+
+
+@cache
+def _sources(folder: Path) -> str:
+    paths = [path for one in (folder, Path(__file__).parent) for path in sorted(one.glob("[!.]*.py"))]
+    return digest([file_digest(path) for path in paths])[:8]
 
 
 def compiled(function: F) -> F:
     """Compile, on first use, a function that Python calls. It is cached on disk if any cache folder is writable."""
     # numba notices edits only to the function's own file. With this name, an edit to a callee misses the cache too.
-    function.__qualname__ += f"_{_SOURCES}"
+    function.__qualname__ += f"_{_sources(Path(function.__code__.co_filename).parent)}"
     try:
         return cast(F, _njit(cache=True)(function))
     except RuntimeError:

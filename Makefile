@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench wheel-check
+
+demo: .venv/.installed
+	$(BIN)/uad demo --out runs/demo
+
+test: .venv/.installed-extras
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: .venv/.installed-extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench SUBJECTS=path/to/subjects.tsv runs the patch benchmarks on real scans.
+bench: .venv/.installed-extras
+	$(BIN)/python -m benchmarks $(if $(SUBJECTS),--subjects "$(SUBJECTS)")
+
+wheel-check: .venv/.installed-extras
+	.ci/check-wheel
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[test,lint,bench]'
+	touch $@ .venv/.installed

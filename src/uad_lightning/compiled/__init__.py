@@ -1,0 +1,1 @@
+"""What the numba kernels are built from: compilation, caching, and vector types."""
