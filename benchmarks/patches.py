@@ -63,7 +63,8 @@ def data_module(controls: Cohort, **settings: object) -> PatchDataModule:
     return data
 
 
-def training_row(controls: Cohort, model: PatchAutoEncoder, steps: int = 100, peer_steps: int = 10) -> Row:
+def training_row(controls: Cohort, model: PatchAutoEncoder, steps: int = 100) -> Row:
+    peer_steps = steps // 10
     crops = RandSpatialCropSamples((1, SIZE, SIZE), BATCH)
     patches = PatchDataset(list(torch.from_numpy(controls.images)), crops, BATCH, Compose([SqueezeDim(1)]))
     ours = data_module(controls, batch_size=BATCH, group_size=1, colocated=False)
@@ -76,9 +77,7 @@ def training_row(controls: Cohort, model: PatchAutoEncoder, steps: int = 100, pe
         lambda: fit(model, steps, datamodule=ours),
         repeats=3,
     )
-    peer = (
-        f"Lightning with MONAI's PatchDataset, best of 0 and {thread_count()} workers, scaled from {peer_steps} steps"
-    )
+    peer = f"Lightning with MONAI's PatchDataset, best of 0 and {thread_count()} workers, scaled from a tenth"
     return Row(
         f"train on {steps * BATCH:,} patches, loading included", peer, min(peers) * steps / peer_steps, own, 3, 8
     )

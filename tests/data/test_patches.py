@@ -90,3 +90,9 @@ def test_the_cache_follows_files_and_settings(tmp_path):
     assert not np.array_equal(cached(ScanReader()), first)
     cached(ScanReader())
     assert len(list((tmp_path / "cache").glob("*/images.npy"))) == 3
+
+
+def test_a_large_batch_of_single_patches_is_centred_in_the_brain():
+    data = PatchDataModule(subjects=None, patch_size=3, batch_size=20_000, group_size=1, colocated=False)
+    _, voxels = centres(data.draw(labelled_cohort(2), np.random.default_rng(0)))
+    assert np.bincount(voxels.astype(int).ravel(), minlength=126)[63:].clip(250, 390).sum() == 20_000

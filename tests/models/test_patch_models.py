@@ -63,3 +63,21 @@ def test_losses_stay_float32_in_mixed_precision():
     with torch.autocast("cpu", torch.bfloat16):
         terms = JeanZAD((1, 15, 15)).losses(torch.rand(2, 8, 1, 15, 15)).terms
     assert {term.dtype for term in terms.values()} == {torch.float32}
+
+
+@pytest.mark.parametrize(("kind", "group_size"), [(SiameseAutoEncoder, 2), (JeanZAD, 12)])
+def test_the_gradient_of_all_terms_is_that_of_the_plain_network(kind, group_size, monkeypatch):
+    torch.manual_seed(0)
+    model, batch = kind((2, 15, 15)), torch.rand(6, group_size, 2, 15, 15)
+
+    def gradient():
+        return torch.cat(
+            [
+                g.flatten()
+                for g in torch.autograd.grad(sum(model.losses(batch).terms.values()), list(model.parameters()))
+            ]
+        )
+
+    found = gradient()
+    monkeypatch.setattr("uad_lightning.networks.banded.MAX_FOLDED_CHANNELS", 0)
+    assert (found - gradient()).norm() < 1e-3 * found.norm()

@@ -79,7 +79,9 @@ def gather_patches(images: np.ndarray, scans: np.ndarray, centres: np.ndarray, s
 
     A patch that crosses the image's edge is filled with zeros.
     """
-    z, y, x = np.unravel_index(centres, images.shape[2:])
+    # Not np.unravel_index: in numpy 2.3 it returns wrong indices for a long array whose last axis has size 1.
+    row, x = np.divmod(centres, images.shape[4])
+    z, y = np.divmod(row, images.shape[3])
     top, left = y - size // 2, x - size // 2
     inner_top, inner_left = top.clip(0, images.shape[3] - size), left.clip(0, images.shape[4] - size)
     patches = _windows(images, size)[scans, :, z, inner_top, inner_left]

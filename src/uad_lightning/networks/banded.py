@@ -23,6 +23,10 @@ def run_on_patches(layers: nn.Sequential, patches: Tensor) -> Tensor:
     values = patches.permute(3, 1, 2, 0).contiguous()
     for layer in layers:
         values = _convolve(layer, values) if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) else layer(values)
+    if values.requires_grad:
+        # Undoing the permutation can give a gradient whose strides pass for channels-last, and for such a gradient
+        # torch's batch norm returns wrong values without an error (seen in 2.13).
+        values.register_hook(lambda gradient: gradient.clone(memory_format=torch.contiguous_format))
     return values.permute(3, 1, 2, 0)
 
 
