@@ -11,4 +11,4 @@ data:
 detectors:
   default: loc
 trainer:
-  max_epochs: 12
+  max_epochs: 8

@@ -23,10 +23,11 @@ def test_a_patch_that_the_strides_would_crop_is_refused(size):
 
 
 @given(
+    st.sampled_from([5, 6, 8, 24]),
     st.integers(1, 3),
     st.lists(st.tuples(st.integers(1, 4), st.integers(1, 2), st.integers(1, 4)), min_size=1, max_size=3),
 )
-def test_the_banded_route_gives_torchs_values_gradients_and_statistics(channels, layers):
+def test_the_banded_route_gives_torchs_values_gradients_and_statistics(batch, channels, layers):
     torch.manual_seed(0)
     size = 2
     for kernel, stride, _ in reversed(layers):
@@ -34,7 +35,7 @@ def test_the_banded_route_gives_torchs_values_gradients_and_statistics(channels,
     encoder, decoder = ConvSiamNew1(*zip(*layers, strict=True)).build(channels, size)
     plain = (encoder + decoder).double()
     banded = copy.deepcopy(plain)
-    patches = torch.rand(6, channels, size, size, dtype=torch.float64)
+    patches = torch.rand(batch, channels, size, size, dtype=torch.float64)
     expected, found = plain(patches), run_on_patches(banded, patches)
     for output in (expected, found):
         (output - patches).square().sum().backward()

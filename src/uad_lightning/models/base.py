@@ -37,7 +37,7 @@ class Model(LightningModule, Component, ABC):
         self.learning_rate = learning_rate
         self._pending: list[Tensor] = []
         self._names: list[str] = []
-        self._gradient_norms: dict[str, float] = {}
+        self._latest_norms: dict[str, float] = {}
 
     @abstractmethod
     def losses(self, batch: Tensor) -> Losses:
@@ -52,7 +52,7 @@ class Model(LightningModule, Component, ABC):
     def training_step(self, batch: Tensor, batch_idx: int) -> Tensor:
         losses = self.losses(batch)
         if len(losses.terms) > 1 and self._logs_after(self.global_step + 1):
-            self._gradient_norms = self._measure_gradients(losses.terms)
+            self._latest_norms = self.gradient_norms(losses.terms)
         return self._keep(losses)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -78,7 +78,7 @@ class Model(LightningModule, Component, ABC):
         self._pending.append(torch.stack([value.detach().float() for value in values.values()]))
         return loss
 
-    def _measure_gradients(self, terms: dict[str, Tensor]) -> dict[str, float]:
+    def gradient_norms(self, terms: dict[str, Tensor]) -> dict[str, float]:
         """Each term's gradient norm over the weights that all terms reach, where their pulls can be compared."""
         weights = [weight for weight in self.parameters() if weight.requires_grad]
         gradients = [torch.autograd.grad(t, weights, retain_graph=True, allow_unused=True) for t in terms.values()]
@@ -98,8 +98,8 @@ class Model(LightningModule, Component, ABC):
         means = dict(zip((f"{stage}/{name}" for name in self._names), values.mean((0, 1)).tolist(), strict=True))
         self.trainer.callback_metrics.update({name: torch.tensor(mean) for name, mean in means.items()})
         for logger in self.loggers:
-            logger.log_metrics({"epoch": self.current_epoch, **means, **self._gradient_norms}, step=self.global_step)
-        self._gradient_norms = {}
+            logger.log_metrics({"epoch": self.current_epoch, **means, **self._latest_norms}, step=self.global_step)
+        self._latest_norms = {}
 
     def _stop_if_diverged(self, stage: str, values: Tensor) -> None:
         """`values` is `[ranks, steps, names]`, so all ranks stop together. The first bad value names the cause."""

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from uad_lightning.core.geometry import Region
 from uad_lightning.models.base import Losses, Model
 from uad_lightning.networks import ConvSiamNew1, PatchArchitecture, encode_densely, run_on_patches
 
-VOXELS_PER_PASS = 2**18
+VOXELS_PER_PASS = 2**21
 PATCHES_PER_DECODE = {"cpu": 2**10, "cuda": 2**16}
 
 
@@ -55,7 +54,8 @@ class PatchAutoEncoder(Model):
     def encode(self, image: np.ndarray, region: Region) -> Tensor:
         # TF32 would make a GPU's latents differ from a CPU's by more than some voxels vary between controls.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return torch.cat([self._encode_slab(image, s) for s in region.slabs(VOXELS_PER_PASS)])
+            slabs = [self._encode_slab(image, slab) for slab in region.slabs(VOXELS_PER_PASS)]
+        return torch.cat(slabs) if len(slabs) > 1 else slabs[0]
 
     @torch.no_grad()
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
@@ -67,11 +67,10 @@ class PatchAutoEncoder(Model):
         """Only the slab and its margin are read. Beyond the image's edge, patches hold zeros, as in training."""
         margin = self.patch_size // 2
         depth, *plane = slab.box
-        crop: list[slice] = []
-        padding: list[int] = []
+        crop, padding = [], [(0, 0), (0, 0)]
         for span, side in zip(plane, image.shape[2:], strict=True):
             crop.append(slice(max(span.start - margin, 0), min(span.stop + margin, side)))
-            padding[:0] = [crop[-1].start - (span.start - margin), span.stop + margin - crop[-1].stop]
-        slices = torch.tensor(image[:, depth, *crop], device=self.device).transpose(0, 1)
-        mask = torch.tensor(slab.mask, device=self.device)
-        return encode_densely(self.encoder, functional.pad(slices, padding), self.patch_size, mask)
+            padding.append((crop[-1].start - (span.start - margin), span.stop + margin - crop[-1].stop))
+        slices = np.pad(image[:, depth, *crop].swapaxes(0, 1), padding)
+        mask = torch.from_numpy(slab.mask.copy()).to(self.device)
+        return encode_densely(self.encoder, torch.from_numpy(slices).to(self.device), self.patch_size, mask)

@@ -5,12 +5,16 @@ channels, so that the convolution along the row becomes a banded matrix, and the
 That multiplies more zeros, and is still several times faster. Values and gradients are those of the plain network.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 MAX_FOLDED_CHANNELS = 128
 """Past this many columns × channels, the zeros cost more than the full lanes save."""
+PARTS = 8
+"""The batch is cut in up to this many parts, which torch gives to different threads."""
 
 
 def run_on_patches(layers: nn.Sequential, patches: Tensor) -> Tensor:
@@ -20,14 +24,18 @@ def run_on_patches(layers: nn.Sequential, patches: Tensor) -> Tensor:
     """
     if patches.device.type != "cpu" or _widest(layers, patches.shape[-1]) > MAX_FOLDED_CHANNELS:
         return layers(patches)
-    values = patches.permute(3, 1, 2, 0).contiguous()
+    parts = math.gcd(len(patches), PARTS)
+    values = patches.unflatten(0, (parts, -1)).permute(0, 4, 2, 3, 1).contiguous()
     for layer in layers:
-        values = _convolve(layer, values) if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) else layer(values)
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            values = _convolve(layer, values)
+        else:
+            values = layer(values.flatten(0, 1)).view_as(values)
     if values.requires_grad:
         # Undoing the permutation can give a gradient whose strides pass for channels-last, and for such a gradient
         # torch's batch norm returns wrong values without an error (seen in 2.13).
         values.register_hook(lambda gradient: gradient.clone(memory_format=torch.contiguous_format))
-    return values.permute(3, 1, 2, 0)
+    return values.permute(0, 4, 2, 3, 1).flatten(0, 1)
 
 
 def _columns_after(layer: nn.Conv2d | nn.ConvTranspose2d, columns: int) -> int:
@@ -45,12 +53,13 @@ def _widest(layers: nn.Sequential, columns: int) -> int:
 
 
 def _convolve(layer: nn.Conv2d | nn.ConvTranspose2d, values: Tensor) -> Tensor:
-    """Apply `layer` to `[columns, channels, rows, n]`, keeping that layout."""
-    columns, _, rows, n = values.shape
+    """Apply `layer` to `[parts, columns, channels, rows, n]`, keeping that layout."""
+    parts, columns, _, rows, n = values.shape
     after = _columns_after(layer, columns)
     kernel, stride = layer.kernel_size[1], layer.stride[1]
     band = torch.eye(max(columns, after), dtype=layer.weight.dtype).unfold(1, kernel, stride)  # [wide, narrow, kernel]
     weight = torch.einsum("wnj,abij->nawbi", band, layer.weight).flatten(2, 3).flatten(0, 1).unsqueeze(-1)
     bias = None if layer.bias is None else layer.bias.repeat(after)
     convolve = functional.conv_transpose2d if layer.transposed else functional.conv2d
-    return convolve(values.reshape(1, -1, rows, n), weight, bias, (stride, 1)).reshape(after, layer.out_channels, -1, n)
+    result = convolve(values.reshape(parts, -1, rows, n), weight, bias, (stride, 1))
+    return result.reshape(parts, after, layer.out_channels, -1, n)

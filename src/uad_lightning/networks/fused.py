@@ -66,15 +66,15 @@ def encode(encoder: nn.Sequential, slices: Tensor, mask: Tensor) -> Tensor:
     plane = rows * columns + 2 * SINGLE_WIDTH
     layers = _pack(encoder, columns, plane)
     ends = np.cumsum([0, *np.count_nonzero(picked, axis=(1, 2))])
-    latents = torch.empty(int(ends[-1]), len(encoder[-1].state_dict()["bias"]))
+    latents = np.empty((ends[-1], len(encoder[-1].state_dict()["bias"])), np.float32)
 
     def run(span: slice) -> None:
         planes = np.zeros((2, max(images.shape[1], MAX_FILTERS), plane), np.float32)
         scratch = np.empty((len(picked[0]), 2), np.intp), np.empty(rows * (columns // SINGLE_WIDTH + 1) + 1, np.intp)
-        _encode(images[span], picked[span], layers, planes, *scratch, latents.numpy()[ends[span.start] :])
+        _encode(images[span], picked[span], layers, planes, *scratch, latents[ends[span.start] :])
 
     run_all(run, spans(len(images), -(-len(images) // thread_count())))
-    return latents
+    return torch.from_numpy(latents)
 
 
 def _pack(encoder: nn.Sequential, columns: int, plane: int) -> _Layers:
