@@ -30,7 +30,17 @@ def plant(image: np.ndarray, centres: np.ndarray, rng: np.random.Generator) -> t
     for index, centre in enumerate(rng.choice(centres, LESIONS)):
         distance = sum(((axis - at) / rng.uniform(1.5, 5)) ** 2 for axis, at in zip(axes, centre, strict=True))
         factor[distance < 1] = rng.uniform(0.55, 0.8) if index % 3 else rng.uniform(1.2, 1.4)
-    return image * ndimage.gaussian_filter(factor, 0.6), factor != 1
+    return rescan(image * ndimage.gaussian_filter(factor, 0.6), rng), factor != 1
+
+
+def rescan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As another scanner might give it: other contrast, sharpness, bias field and noise."""
+    brain = image > 0
+    changed = 0.5 * (2 * image) ** rng.uniform(0.7, 1.4)
+    changed += rng.uniform(-1, 0.5) * (changed - ndimage.gaussian_filter(changed, (0, 0.7, 0.7, 0.7)))
+    changed *= 1 + ndimage.zoom(rng.normal(0, 0.05, (1, 3, 3, 3)), np.divide(image.shape, (1, 3, 3, 3)), order=1)
+    changed += rng.normal(0, rng.uniform(0, 0.02), image.shape)
+    return (changed * brain * 0.5 / np.median(changed[brain])).astype(np.float32)
 
 
 def trial(controls: Cohort, cases: list, scored: np.ndarray, settings: dict) -> list[float]:
