@@ -31,5 +31,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[test,lint,bench]'
+	$(INSTALL) --editable '.[preprocess,test,lint,bench]'
 	touch $@ .venv/.installed

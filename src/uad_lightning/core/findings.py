@@ -1,0 +1,63 @@
+"""What was found in one scan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from uad_lightning.core.records import Scan, ScanRecord
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Connected anomalous voxels. Ranks start at 1, and the peak is given as an index and in RAS+ millimetres."""
+
+    rank: int
+    volume_ml: float
+    peak_score: float
+    mean_score: float
+    peak_zyx: tuple[int, int, int]
+    peak_xyz_mm: tuple[float, float, float]
+    region: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A scan against the `controls` that calibrated a detector.
+
+    With too few of them for `false_alarm_rate` there is no `threshold`, `flagged` is `None`, and `note` says why.
+    With none there is no `p_value` either.
+    """
+
+    false_alarm_rate: float
+    controls: int
+    threshold: float | None
+    p_value: float | None
+    flagged: bool | None
+    note: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """One detector's result. `labels` holds each voxel's cluster rank, or 0; like `scores` it is `[z, y, x]`.
+
+    Without a threshold, the clusters are only the scan's most anomalous places, and a healthy scan has them too.
+    `scale` is where colours start and saturate. It comes from controls, and is the same for all scans.
+    """
+
+    scores: np.ndarray
+    labels: np.ndarray
+    clusters: list[Cluster]
+    verdict: Verdict
+    scale: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class ScanResult:
+    """All detectors' findings, main detector first, on the grid of `scan`. `lesion` is the truth, if it is known."""
+
+    record: ScanRecord
+    scan: Scan
+    findings: Mapping[str, Finding]
+    lesion: np.ndarray | None = None
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""From score maps to decisions: filters, calibration, clusters and atlas regions."""
