@@ -4,11 +4,9 @@ import math
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uad_lightning.reports.pictures import data_uri
 
 _PAGES = Environment(loader=PackageLoader("uad_lightning.reports"), autoescape=True, undefined=StrictUndefined)
 _PAGES.filters["figure"] = lambda value: f"{value:.3f}" if math.isfinite(value) else "n/a"
-_PAGES.filters["data_uri"] = data_uri
 
 
 def render(template: str, **values: object) -> str:
