@@ -47,7 +47,9 @@ class Model(LightningModule, Component, ABC):
         """Raise a `UserError` if the loss cannot work on groups of this size."""
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.learning_rate, fused=True)
+        # In mixed precision, Lightning cannot clip the gradients of a fused optimiser.
+        clips = self._trainer is not None and self._trainer.gradient_clip_val
+        return torch.optim.Adam(self.parameters(), lr=self.learning_rate, fused=not clips)
 
     def training_step(self, batch: Tensor, batch_idx: int) -> Tensor:
         losses = self.losses(batch)
