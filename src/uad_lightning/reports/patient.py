@@ -78,7 +78,7 @@ def _detector(finding: Finding, box: tuple[slice, ...], brain: np.ndarray) -> di
     marks = [low, high] if threshold is None else [low, high, threshold]
     start, stop = min(marks), max(marks)
 
-    scores = finding.scores[box]
+    scores, labels = finding.scores[box], finding.labels[box]
     scored = brain & np.isfinite(scores)
     values = scores[scored]
     margin = (stop - start) / 10
@@ -88,7 +88,7 @@ def _detector(finding: Finding, box: tuple[slice, ...], brain: np.ndarray) -> di
     return {
         "scores": _pack(codes),
         "edges": np.interp(np.arange(256), SCORE_KNOTS, knots).tolist(),
-        "labels": _pack(finding.labels[box].astype(np.min_scalar_type(len(finding.clusters)))),
+        "labels": _pack(labels.astype(np.min_scalar_type(labels.max()))),
         "scale": [low, high],
         "bar": [start, stop],
         "threshold": threshold,

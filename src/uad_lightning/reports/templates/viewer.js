@@ -2,7 +2,7 @@
 "use strict";
 
 const [Z, Y, X] = [0, 1, 2];
-const FIELD_MARGIN = 1.14; // leaves room for the marks of the sides
+const FIELD_MARGIN = 1.16; // leaves room for the marks of the sides
 const WHEEL_PIXELS_PER_SLICE = 30;
 const KEY_STEPS = { ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1, PageUp: 10, PageDown: -10 };
 
@@ -258,7 +258,7 @@ function drawColourBar() {
   mark("scale-low", scale[0], "");
   mark("scale-high", scale[1], "");
   mark("threshold", threshold, "Threshold ");
-  byId("lowest").textContent = brief(lowestShown());
+  byId("lowest-score").textContent = brief(lowestShown());
 }
 
 /** Exact at a cluster's peak. Elsewhere the page holds only a byte, so it gives no more digits than that has. */
