@@ -52,7 +52,8 @@ class Scan:
     """What a model may see of a subject. It carries no lesion mask, so scoring cannot use one.
 
     `image` is float32 `[channels, z, y, x]`, normalised, finite, and zero outside the boolean `mask` `[z, y, x]`.
-    `file_grid` is that of the first channel's file.
+    `file_grid` is that of the first channel's file. `beyond_mask` is, for each channel, the volume that was as bright
+    as tissue outside the mask, as a share of the mask's: it tells whether the mask hid a skull.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Scan:
     mask: np.ndarray
     grid: Grid
     file_grid: Grid
+    beyond_mask: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,16 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import track
-from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import image_digest, read_volume
-from uad_lightning.data.scans import ScanReader, grid_fault, read_brain_mask
+from uad_lightning.data.reference import REGISTER, Reference
+from uad_lightning.data.scans import RESAMPLE, ScanReader, grid_fault, read_brain_mask, read_tissue_map
+
+K = TypeVar("K")
+
+SAMPLED, GRID_VOTERS = 32, 9
+"""How many controls make the mean that a cohort is checked against, and how many of those choose its grid."""
 
 
 def check_scans(
@@ -20,28 +28,53 @@ def check_scans(
     reader: ScanReader,
     grid: Grid | None = None,
     earlier_faults: Sequence[str] = (),
+    reference: Reference | None = None,
 ) -> Grid:
-    """Read every scan and lesion mask in full, and raise all faults of `source` together, `earlier_faults` first.
+    """Read every scan and label image in full, and raise all faults of `source` together, `earlier_faults` first.
 
     The scans must lie on `grid`, or without one on the commonest grid among them. That grid is returned.
+    With a `reference`, which must have adopted the records, they must also be like its controls.
     """
     faults = list(earlier_faults)
     grids: dict[Path, Grid] = {}
-    outcomes = track(thread_map(partial(_inspect, reader), records), "Checking scans", len(records))
+    outcomes = track(thread_map(partial(_inspect, reader, reference), records), "Checking scans", len(records))
     for (scan_grid, scan_faults), record in zip(outcomes, records, strict=True):
         faults += scan_faults
         if scan_grid is not None:
             grids[next(iter(record.channels.values()))] = scan_grid
-    reference = "the run"
+    owner, remedy = "the run", REGISTER
+    if grid is None and reference is not None:
+        grid = reference.grid
     if grid is None and grids:
         example = _on_commonest_grid(grids)
-        grid, reference = grids[example], f"the other scans, such as {example}"
+        grid, owner, remedy = grids[example], f"the other scans, such as {example}", RESAMPLE
     if grid is not None:
-        faults += filter(None, (grid_fault(path, found, reference, grid) for path, found in grids.items()))
+        faults += filter(None, (grid_fault(path, found, owner, grid, remedy) for path, found in grids.items()))
     raise_faults(source, faults)
     if grid is None:
         raise UserError(f"{source}: there are no scans to read. Add a row for each scan.")
     return grid
+
+
+def unlike_faults(records: Sequence[ScanRecord], reader: ScanReader) -> list[str]:
+    """The scans that are unlike their own cohort's controls, or unlike all its rows if it names no controls.
+
+    Unreadable scans and those on other grids are left to `check_scans`.
+    """
+    controls = [record for record in records if record.group == "control"] or records
+    sample = (
+        [controls[index * len(controls) // SAMPLED] for index in range(SAMPLED)] if controls[SAMPLED:] else controls
+    )
+    grids = {record.name: scan.grid for record, scan in _readable(sample[:GRID_VOTERS], reader, "Finding the grid")}
+    grids = grids or {record.name: scan.grid for record, scan in _readable(records, reader, "Finding the grid")}
+    if not grids:
+        return []
+    grid = grids[_on_commonest_grid(grids)]
+    reference = Reference.of(_readable(sample, reader, "Averaging controls", grid))
+    if reference is None:
+        return []
+    scans = _readable(records, reader, "Comparing scans", grid)
+    return [fault for record, scan in scans for fault in reference.faults(record, scan)]
 
 
 def training_faults(records: Sequence[ScanRecord]) -> list[str]:
@@ -80,11 +113,32 @@ def reuse_faults(records: Sequence[ScanRecord], used_ids: Collection[str], used_
     return list(dict.fromkeys(faults))
 
 
-def _inspect(reader: ScanReader, record: ScanRecord) -> tuple[Grid | None, list[str]]:
+def _readable(
+    records: Sequence[ScanRecord], reader: ScanReader, title: str, grid: Grid | None = None
+) -> Iterator[tuple[ScanRecord, Scan]]:
+    """The records whose scans can be read and, if `grid` is given, lie on it."""
+
+    def read(record: ScanRecord) -> Scan | None:
+        try:
+            return reader.scan(record)
+        except UserError:
+            return None
+
+    for scan, record in zip(track(thread_map(read, records), title, len(records)), records, strict=True):
+        if scan is not None and (grid is None or scan.grid.matches(grid)):
+            yield record, scan
+
+
+def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord) -> tuple[Grid | None, list[str]]:
     """The grid of a record's scan, if it can be read, and its faults."""
     try:
         scan = reader.scan(record)
     except UserError as error:
+        if reference is not None and record.brain_mask and record.brain_mask == reference.shared_mask:
+            # The user never named this mask, so a scan on another grid is told so without it.
+            grid, faults = _inspect(reader, None, replace(record, brain_mask=None))
+            if grid is None or not grid.matches(reference.grid):
+                return grid, faults
         # Reading stops at the first fault, so try each file alone for more. Repeats are dropped when they are raised.
         faults = [str(error)]
         for path in record.channels.values():
@@ -93,8 +147,13 @@ def _inspect(reader: ScanReader, record: ScanRecord) -> tuple[Grid | None, list[
             faults += _faults_of(read_brain_mask, record.brain_mask)
         if record.lesion:
             faults += _faults_of(reader.read_lesion_mask, record.lesion)
+        if record.tissue:
+            faults += _faults_of(read_tissue_map, record.tissue)
         return None, faults
-    return scan.grid, _faults_of(reader.labels, record, scan)
+    faults = _faults_of(reader.labels, record, scan) + _faults_of(reader.tissue, record, scan)
+    if reference is not None and scan.grid.matches(reference.grid):
+        faults += reference.faults(record, scan)
+    return scan.grid, faults
 
 
 def _faults_of(read: Callable[..., object], *arguments: object) -> list[str]:
@@ -105,9 +164,9 @@ def _faults_of(read: Callable[..., object], *arguments: object) -> list[str]:
     return []
 
 
-def _on_commonest_grid(grids: dict[Path, Grid]) -> Path:
-    """The first file of the largest set whose grids match."""
-    counts: dict[Path, int] = {}
+def _on_commonest_grid(grids: dict[K, Grid]) -> K:
+    """The first key of the largest set whose grids match."""
+    counts: dict[K, int] = {}
     for path, grid in grids.items():
         first = next((other for other in counts if grid.matches(grids[other])), path)
         counts[first] = counts.get(first, 0) + 1

@@ -14,6 +14,7 @@ from uad_lightning.data.images import image_digest, read_volume
 from uad_lightning.data.intensity import Intensity, normalise
 
 BINARY_LABELS = (1, 255)
+RESAMPLE = "Register or resample it to that grid."
 LABEL_TOLERANCE = 0.05
 """How far from a whole number scaling and rounding may have moved a mask's value."""
 
@@ -50,7 +51,16 @@ class ScanReader:
             mask, mask_grid = read_brain_mask(record.brain_mask)
             _require_grid(record.brain_mask, mask_grid, paths[0], grid)
         image = np.stack([self._channel(path, volume.data, mask) for path, volume in zip(paths, volumes, strict=True)])
-        return Scan(record.name, image, mask, grid, volumes[0].file_grid)
+        beyond = tuple(_beyond_mask(volume.data, mask) for volume in volumes)
+        return Scan(record.name, image, mask, grid, volumes[0].file_grid, beyond)
+
+    def tissue(self, record: ScanRecord, scan: Scan) -> np.ndarray | None:
+        """The tissue labels `[z, y, x]` of `scan`, or `None` if the record has no tissue file."""
+        if record.tissue is None:
+            return None
+        labels, grid = read_tissue_map(record.tissue)
+        _require_grid(record.tissue, grid, next(iter(record.channels.values())), scan.grid)
+        return labels
 
     def labels(self, record: ScanRecord, scan: Scan) -> Labels | None:
         """The truth for `scan`, or `None` if the record has no lesion file."""
@@ -102,19 +112,42 @@ def read_brain_mask(path: Path) -> tuple[np.ndarray, Grid]:
     return mask.copy(), grid
 
 
-def grid_fault(path: Path, grid: Grid, reference: object, expected: Grid) -> str | None:
+def read_tissue_map(path: Path) -> tuple[np.ndarray, Grid]:
+    """The labels `[z, y, x]` of a segmentation: 0 for background, 1 for CSF, 2 for grey and 3 for white matter."""
+    values, grid = _read_label_image(path)
+    if values.min() < 0 or values.max() not in (2, 3):
+        raise UserError(
+            f"{path} holds labels from {values.min():g} to {values.max():g}, but a tissue map holds 0 for background, "
+            "1 for CSF, 2 for grey and 3 for white matter, as FSL's FAST numbers them on a T1. Renumber the labels."
+        )
+    return values.astype(np.uint8), grid
+
+
+def grid_fault(path: Path, grid: Grid, reference: object, expected: Grid, remedy: str = RESAMPLE) -> str | None:
     """What to tell the user if `path`, on `grid`, does not lie on the grid of `reference`."""
     if grid.matches(expected):
         return None
     return (
         f"{path} is not on the grid of {reference}: found {grid}, expected {expected}, with an offset of up to "
-        f"{expected.offset_mm(grid):.3g} mm between their voxels. Register or resample it to that grid."
+        f"{expected.offset_mm(grid):.3g} mm between their voxels. {remedy}"
     )
 
 
 def _require_grid(path: Path, grid: Grid, reference: Path, expected: Grid) -> None:
     if fault := grid_fault(path, grid, reference, expected):
         raise UserError(fault)
+
+
+def _beyond_mask(image: np.ndarray, mask: np.ndarray) -> float:
+    """The volume outside `mask` with over half the brain's mean, as a share of the mask's. A sample of voxels will do.
+
+    An image that was centred on zero has no such level, and gives 0.
+    """
+    image, mask = image[::2, ::2, ::2], mask[::2, ::2, ::2]
+    brain = image[mask].astype(np.float64)
+    if not brain.size or brain.mean() <= brain.std() / 2:
+        return 0.0
+    return np.count_nonzero((image > brain.mean() / 2) & ~mask) / brain.size
 
 
 @lru_cache(maxsize=4)

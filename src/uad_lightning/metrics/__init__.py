@@ -3,7 +3,7 @@
 from uad_lightning.metrics.accumulators import AUPR, AUPRO, AUPRO30, AUROC, AUROC30, BestDice, VoxelMetrics
 from uad_lightning.metrics.ranks import VOXEL_METRICS
 from uad_lightning.metrics.summary import summarise
-from uad_lightning.metrics.truth import Truth
+from uad_lightning.metrics.truth import DETECTION_METRICS, Truth
 
 __all__ = [
     "AUPR",
@@ -11,6 +11,7 @@ __all__ = [
     "AUPRO30",
     "AUROC",
     "AUROC30",
+    "DETECTION_METRICS",
     "VOXEL_METRICS",
     "BestDice",
     "Truth",

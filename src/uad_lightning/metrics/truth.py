@@ -7,6 +7,8 @@ from scipy import ndimage
 
 from uad_lightning.metrics.ranks import VOXEL_METRICS, rank_metrics
 
+DETECTION_METRICS = ("dice", "lesion_sensitivity", "lesion_precision", "false_clusters")
+
 
 class Truth:
     """Boolean arrays of one shape, `[z, y, x]` or `[y, x]`. A voxel counts if it is in `mask` and not in `ignore`.
@@ -35,7 +37,8 @@ class Truth:
         counted.ravel()[inside] = False
         self._healthy = counted
         self._lesion = np.unravel_index(inside, self._shape)
-        self._weights = _region_weights(self._lesion) if len(inside) else np.empty(0)
+        self._regions = _regions(self._lesion) if len(inside) else np.empty(0, np.intp)
+        self._weights = 1 / (self._regions.max(initial=0) * np.bincount(self._regions)[self._regions])
 
     def evaluate(self, scores: np.ndarray) -> dict[str, float]:
         """The `VOXEL_METRICS` of a map in which higher is more anomalous. All are NaN unless both classes occur."""
@@ -47,6 +50,27 @@ class Truth:
             return dict.fromkeys(VOXEL_METRICS, math.nan)
         return rank_metrics(positives, negatives, self._weights)
 
+    def detection(self, labels: np.ndarray) -> dict[str, float]:
+        """The `DETECTION_METRICS` of clusters, numbered from 1 in `labels`. Only their voxels that count are seen.
+
+        A lesion is found, and a cluster is true, if they share a voxel. Precision is NaN without clusters, and all but
+        `false_clusters` are NaN without lesions.
+        """
+        labels = self._checked("labels", labels)
+        on_lesion, on_healthy = labels[self._lesion], labels[self._healthy & (labels != 0)]
+        hits = on_lesion != 0
+        true = np.unique(on_lesion[hits])
+        false = np.setdiff1d(on_healthy, true)
+        if not hits.size:
+            return dict.fromkeys(DETECTION_METRICS, math.nan) | {"false_clusters": float(false.size)}
+        overlap = int(np.count_nonzero(hits))
+        return {
+            "dice": 2 * overlap / (overlap + on_healthy.size + hits.size),
+            "lesion_sensitivity": np.unique(self._regions[hits]).size / int(self._regions.max()),
+            "lesion_precision": _share(true.size, true.size + false.size),
+            "false_clusters": float(false.size),
+        }
+
     def _checked(self, name: str, array: np.ndarray) -> np.ndarray:
         if array.shape != self._shape:
             raise ValueError(f"The shape of `{name}` is {array.shape}, but that of `lesion` is {self._shape}.")
@@ -57,14 +81,12 @@ def _share(part: int, whole: int) -> float:
     return part / whole if whole else math.nan
 
 
-def _region_weights(voxels: tuple[np.ndarray, ...]) -> np.ndarray:
-    """1 / (components × size of its component) for each of the `[p]` voxels, given by their indices along each axis."""
+def _regions(voxels: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The component, numbered from 1, of each of the `[p]` voxels, given by their indices along each axis."""
     packed = tuple(_close_gaps(indices) for indices in voxels)
     box = np.zeros([indices.max() + 1 for indices in packed], bool)
     box[packed] = True
-    labels, count = ndimage.label(box, structure=np.ones((3,) * box.ndim))
-    regions = labels[packed]
-    return 1 / (count * np.bincount(regions)[regions])
+    return ndimage.label(box, structure=np.ones((3,) * box.ndim))[0][packed]
 
 
 def _close_gaps(indices: np.ndarray) -> np.ndarray:

@@ -1,1 +1,8 @@
-"""From score maps to decisions: filters, calibration, clusters and atlas regions."""
+"""From a score map to findings: filters, ranked clusters, a calibrated threshold and atlas regions."""
+
+from uad_lightning.postprocess.atlas import Atlas
+from uad_lightning.postprocess.calibration import Calibration, control_levels
+from uad_lightning.postprocess.clusters import describe_clusters
+from uad_lightning.postprocess.steps import Postprocess
+
+__all__ = ["Atlas", "Calibration", "Postprocess", "control_levels", "describe_clusters"]
