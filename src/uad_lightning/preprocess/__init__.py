@@ -1,1 +1,11 @@
-"""From raw scans to a common space, on ANTs."""
+"""From raw scans to one grid: brain masks, bias correction, registration and SUVR.
+
+antspyx and deepbet are imported only when a scan is registered, so a `Recipe` can be read and stored without them.
+"""
+
+from uad_lightning.preprocess.channels import anchor_channel
+from uad_lightning.preprocess.recipe import Recipe
+from uad_lightning.preprocess.registration import Registration, register_scan
+from uad_lightning.preprocess.transforms import Transforms
+
+__all__ = ["Recipe", "Registration", "Transforms", "anchor_channel", "register_scan"]

@@ -1,0 +1,91 @@
+"""Preparing many scans in worker processes, each at most once."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import joblib  # type: ignore[import-untyped, unused-ignore]
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import digest, read_json, write_json
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.images import image_digest
+from uad_lightning.preprocess.channels import anchor_channel
+from uad_lightning.preprocess.inputs import RawScan
+from uad_lightning.preprocess.outputs import image_paths, placed_in, write_images
+from uad_lightning.preprocess.quality import Quality
+from uad_lightning.preprocess.recipe import SCANS, Recipe
+from uad_lightning.preprocess.steps import Target, prepare
+
+RECEIPT = "done.json"
+"""Written last, with a fingerprint of the inputs. The settings are the same throughout a folder."""
+BYTES_PER_JOB = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Done:
+    """A prepared scan. `lost_lesion` says that its lesions were too small to fill a voxel of the new grid."""
+
+    record: ScanRecord
+    quality: Quality
+    mask_source: str
+    lost_lesion: bool
+
+
+@dataclass(frozen=True)
+class Failed:
+    name: str
+    reason: str
+
+
+def prepare_all(
+    records: Sequence[ScanRecord], target: Target, recipe: Recipe, out: Path, jobs: int | None
+) -> Iterator[Done | Failed]:
+    """Each record's outcome, in order. joblib's workers, unlike multiprocessing's, do not rerun the caller's script."""
+    jobs = min(jobs or _affordable_jobs(), len(records))
+    pool = joblib.Parallel(jobs, backend="loky", return_as="generator", batch_size=1, max_nbytes=None)
+    try:
+        yield from pool(joblib.delayed(_attempt)(record, target, recipe, out) for record in records)
+    except BrokenExecutor as error:
+        raise UserError(
+            "A worker was killed, most likely for lack of memory. Repeat the command with fewer --jobs: "
+            "the scans that are done will be kept."
+        ) from error
+
+
+def _affordable_jobs() -> int:
+    """One for each core, as far as the memory goes."""
+    cores = int(joblib.cpu_count())
+    if not hasattr(os, "sysconf"):
+        return cores
+    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // BYTES_PER_JOB))
+
+
+def _attempt(record: ScanRecord, target: Target, recipe: Recipe, out: Path) -> Done | Failed:
+    try:
+        # The prefix keeps an id such as ".." inside the folder.
+        return _prepare_once(record, target, recipe, out / SCANS / f"scan-{record.file_stem}")
+    except UserError as error:
+        return Failed(record.name, str(error))
+    except Exception as error:  # one odd scan must not stop hours of work on the others
+        return Failed(record.name, f"preprocessing stopped with {type(error).__name__}: {error}")
+
+
+def _prepare_once(record: ScanRecord, target: Target, recipe: Recipe, folder: Path) -> Done:
+    key = digest({column: image_digest(path) for column, path in image_paths(record).items()})
+    placed, receipt = placed_in(folder, record), folder / RECEIPT
+    whole = all(path.is_file() for path in (receipt, *image_paths(placed).values()))
+    if not whole or read_json(receipt)["inputs"] != key:
+        receipt.unlink(missing_ok=True)
+        scan = RawScan.read(record)
+        prepared = prepare(scan, anchor_channel(record.channels), target, recipe)
+        write_images(folder, record, prepared.images, target.image.grid)
+        prepared.transforms.save(folder)
+        lesion = scan.companions.get("lesion")
+        lost = bool(lesion and lesion.image.data.any() and not prepared.images["lesion"].any())
+        facts = {"quality": asdict(prepared.quality), "mask_source": prepared.mask_source, "lost_lesion": lost}
+        write_json(receipt, {"inputs": key, **facts})
+    stored = read_json(receipt)
+    return Done(placed, Quality(**stored["quality"]), stored["mask_source"], stored["lost_lesion"])

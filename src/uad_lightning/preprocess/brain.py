@@ -1,0 +1,64 @@
+"""Finding the brain in a scan that comes without a mask."""
+
+import numpy as np
+from scipy import ndimage
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.preprocess import extras
+from uad_lightning.preprocess.sampling import Image, grid_around
+
+MAX_BRAIN_ML = 2500
+MIN_BRAIN_ML = 250
+LAYER_MM, LAYERS = 2.0, 12
+SKULL_DIP = 0.7
+"""A layer that is darker than this share of the layers both outside and inside it is the skull."""
+
+
+def stripped_brain(image: Image) -> np.ndarray | None:
+    """The non-zero voxels and the holes among them, if they are a brain alone.
+
+    A head on a zero background is too large for one or, if it is a child's or cut short, shows a skull under its scalp.
+    """
+    if Image(image.data != 0, image.grid).millilitres() > MAX_BRAIN_ML:
+        return None
+    mask = Image(ndimage.binary_fill_holes(image.data != 0), image.grid)
+    return None if mask.millilitres() > MAX_BRAIN_ML or _shows_skull(image, mask) else mask.data
+
+
+def extract_brain(image: Image) -> np.ndarray:
+    """The brain in a whole-head T1, by deepbet (Fisch et al. 2024)."""
+    deepbet = extras.load("deepbet")
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # so that the mask does not depend on the number of cores
+    try:
+        extractor = deepbet.bet.BrainExtraction(no_gpu=True)
+        mask = extractor.postprocess(extractor.run_model(image.data.T.copy()) > 0.5).T
+    except (AssertionError, ValueError):  # its two ways of finding nothing
+        mask = np.zeros(image.grid.shape, bool)
+    finally:
+        torch.set_num_threads(threads)
+    if not MIN_BRAIN_ML <= (volume := Image(mask, image.grid).millilitres()) <= MAX_BRAIN_ML:
+        raise UserError(
+            f"deepbet found a brain of {volume:.0f} mL, but {MIN_BRAIN_ML} to {MAX_BRAIN_ML} were expected. Check that "
+            "this is a T1 of the whole head with the right voxel size, or give a brain_mask."
+        )
+    return np.ascontiguousarray(mask, bool)
+
+
+def _shows_skull(image: Image, mask: Image) -> bool:
+    """Whether the median intensity dips and recovers, going inwards through the upper half."""
+    grid = grid_around(mask, LAYER_MM, 2 * LAYER_MM)
+    inside = mask.sample(grid, order=0)
+    if not inside.any():
+        return False
+    # Closing joins a scalp to the brain where a threshold has set the skull between them to zero.
+    reach = 3
+    inside = ndimage.binary_fill_holes(ndimage.binary_closing(np.pad(inside, reach), iterations=reach))
+    depth = np.rint(ndimage.distance_transform_edt(inside)[(slice(reach, -reach),) * 3])
+    upper = slice(grid.shape[0] // 2, None)
+    depth, values = depth[upper], np.abs(image.sample(grid, order=0)[upper])
+    profile = np.array([np.median(values[depth == layer]) for layer in range(1, min(LAYERS, int(depth.max())) + 1)])
+    walls = np.minimum(np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1])
+    return bool((profile < SKULL_DIP * walls).any())

@@ -1,0 +1,102 @@
+"""Reading one raw scan: its channels, each on a grid of its own, and the images that go with them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.images import read_volume
+from uad_lightning.data.scans import LABEL_TOLERANCE, read_brain_mask
+from uad_lightning.data.table import PATH_COLUMNS
+from uad_lightning.preprocess.brain import extract_brain, stripped_brain
+from uad_lightning.preprocess.channels import channel_kind
+from uad_lightning.preprocess.sampling import Image
+
+MIN_SLICES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Companion:
+    """An image on the grid of `channel`, which moves with it. Labels are integers, and all else is float32."""
+
+    channel: str
+    image: Image
+
+
+@dataclass(frozen=True, eq=False)
+class RawScan:
+    """`companions` holds the lesion, tissue and healthy images by column. `file_grid` is the first channel's."""
+
+    record: ScanRecord
+    channels: Mapping[str, Image]
+    companions: Mapping[str, Companion]
+    file_grid: Grid
+
+    @classmethod
+    def read(cls, record: ScanRecord) -> Self:
+        images = {name: read_image(path) for name, path in record.channels.items()}
+        channels = {name: image for name, (image, _) in images.items()}
+        companions = {}
+        for column in PATH_COLUMNS:
+            if column != "brain_mask" and (path := getattr(record, column)) is not None:
+                image = _read_companion(column, path)
+                companions[column] = Companion(_owner(path, image.grid, channels), image)
+        return cls(record, channels, companions, next(iter(images.values()))[1])
+
+    def find_brain(self, anchor: str) -> tuple[Companion, str]:
+        """The brain mask, on the grid of `anchor` if possible, and a word for where it came from."""
+        channels = {anchor: self.channels[anchor], **self.channels}
+        if (path := self.record.brain_mask) is not None:
+            given = Image(*read_brain_mask(path))
+            return Companion(_owner(path, given.grid, channels), given), "given"
+        for name, image in channels.items():
+            if (mask := stripped_brain(image)) is not None:
+                return Companion(name, Image(mask, image.grid)), "stripped"
+            if channel_kind(name) in ("t1", "unknown"):
+                return Companion(name, Image(extract_brain(image), image.grid)), "deepbet"
+        raise UserError(
+            f"{self.record.channels[anchor]} shows more than a brain, and deepbet, which removes the skull, is for T1 "
+            f"and not for {anchor}. Add a T1w or a brain_mask column, or strip the scan first."
+        )
+
+
+def read_image(path: Path) -> tuple[Image, Grid]:
+    """A finite 3D image that is not constant, and the grid of its file."""
+    volume = read_volume(path)
+    data = np.nan_to_num(volume.data, copy=False, posinf=0, neginf=0)
+    if data.min() == data.max():
+        raise UserError(f"{path} is constant at {data.min():g}, but a scan was expected. Convert it again.")
+    if min(data.shape) < MIN_SLICES:
+        raise UserError(f"{path} has {volume.grid}, but registration needs a 3D scan of the whole brain.")
+    return Image(data, volume.grid), volume.file_grid
+
+
+def _read_companion(column: str, path: Path) -> Image:
+    volume = read_volume(path)
+    data = np.nan_to_num(volume.data, copy=False, posinf=0, neginf=0)
+    whole = np.rint(data)
+    if column != "healthy" and np.abs(data - whole).max() <= LABEL_TOLERANCE:
+        return Image(whole.astype(np.int32), volume.grid)
+    if column == "lesion":
+        raise UserError(f"{path} holds fractions, but a lesion mask holds whole numbers. Threshold it.")
+    return Image(data, volume.grid)
+
+
+def _owner(path: Path, grid: Grid, channels: Mapping[str, Image]) -> str:
+    """The first channel on `grid`."""
+    for name, image in channels.items():
+        if grid.matches(image.grid):
+            return name
+    found = "; ".join(
+        f"{name} has {image.grid}, offset by up to {image.grid.offset_mm(grid):.3g} mm"
+        for name, image in channels.items()
+    )
+    raise UserError(
+        f"{path} lies on no channel's grid, so it is unknown which it goes with: it has {grid}; {found}. "
+        "Resample it to the scan that it was made on."
+    )

@@ -1,0 +1,45 @@
+"""Naming and writing the images of one scan."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import ScanRecord, file_stem
+from uad_lightning.data.images import write_volume
+from uad_lightning.data.table import PATH_COLUMNS
+
+
+def image_paths(record: ScanRecord) -> dict[str, Path]:
+    """Every image of `record`, by column."""
+    paths = {**record.channels, **{column: getattr(record, column) for column in PATH_COLUMNS}}
+    return {column: path for column, path in paths.items() if path is not None}
+
+
+def placed_in(folder: Path, record: ScanRecord) -> ScanRecord:
+    """`record` with its images, and a brain mask, in `folder`."""
+    paths: dict[str, Any] = {
+        column: folder / f"{record.file_stem}_{file_stem(column)}.nii.gz"
+        for column in (*image_paths(record), "brain_mask")
+    }
+    channels = {name: paths.pop(name) for name in record.channels}
+    return replace(record, channels=channels, **paths)
+
+
+def write_images(
+    folder: Path, record: ScanRecord, images: Mapping[str, np.ndarray], grid: Grid, file_grid: Grid | None = None
+) -> ScanRecord:
+    """Write `images`, by column, and return the record that names them."""
+    placed = placed_in(folder, record)
+    inputs = {path.resolve() for path in image_paths(record).values()}
+    if taken := [path for path in image_paths(placed).values() if path.resolve() in inputs]:
+        raise UserError(f"{taken[0]} is an input, and would be overwritten. Choose another --out.")
+    for column, path in image_paths(placed).items():
+        data = images[column]
+        dtype = np.float32 if data.dtype.kind == "f" else np.uint8 if 0 <= data.min() <= data.max() < 256 else np.int32
+        write_volume(path, data, grid, file_grid, dtype)
+    return placed

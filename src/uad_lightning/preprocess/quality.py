@@ -1,0 +1,73 @@
+"""Scoring a registration."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+BINS = 16
+POOR_SIMILARITY, FAILED_SIMILARITY = 0.5, 0.3
+POOR_OVERLAP, FAILED_OVERLAP = 0.85, 0.7
+POOR_CHANNEL, FAILED_CHANNEL = 0.3, 0.1
+MAX_STRETCH = 1.6
+"""The ratio of the largest to the smallest scale factor, beyond which a brain cannot be the target's shape."""
+
+
+@dataclass(frozen=True)
+class Quality:
+    """How well a scan fits the target.
+
+    Attributes:
+        similarity: the correlation ratio of the target and the anchor channel, where both are brain.
+        overlap: the Dice coefficient of the two brain masks.
+        stretch: the largest scale factor of the affine transform over its smallest.
+        channel_similarity: the lowest correlation ratio of the anchor and another channel, if there is one.
+    """
+
+    similarity: float
+    overlap: float
+    stretch: float
+    channel_similarity: float | None = None
+
+    @property
+    def poor(self) -> bool:
+        return bool(self._shortfalls(POOR_SIMILARITY, POOR_OVERLAP, POOR_CHANNEL))
+
+    @property
+    def failures(self) -> list[str]:
+        """The reasons why the result cannot be used."""
+        return self._shortfalls(FAILED_SIMILARITY, FAILED_OVERLAP, FAILED_CHANNEL)
+
+    def __str__(self) -> str:
+        return ", and ".join(self._shortfalls(POOR_SIMILARITY, POOR_OVERLAP, POOR_CHANNEL)) or "good"
+
+    def _shortfalls(self, similarity: float, overlap: float, channel: float) -> list[str]:
+        scores = {
+            "its similarity to the target": (self.similarity, similarity),
+            "its brain's overlap with the target's": (self.overlap, overlap),
+            "the similarity of its channels": (self.channel_similarity, channel),
+        }
+        found = [
+            f"{name} is {score:.2f} where at least {least} is expected"
+            for name, (score, least) in scores.items()
+            if score is not None and score < least
+        ]
+        if self.stretch > MAX_STRETCH:
+            found.append(f"it had to be stretched {self.stretch:.1f} times more along one axis than another")
+        return found
+
+
+def correlation_ratio(fixed: np.ndarray, moving: np.ndarray) -> float:
+    """√ of the share of the variance of `fixed` `[n]` that the quantiles of `moving` `[n]` explain.
+
+    It is about |r| where the two are linearly related, and also holds between contrasts.
+    """
+    if len(fixed) < 2 or fixed.min() == fixed.max():
+        return 0.0
+    edges = np.sort(moving)[np.arange(1, BINS) * len(moving) // BINS]
+    bins, centred = np.searchsorted(edges, moving), fixed - fixed.mean(dtype=np.float64)
+    explained = np.bincount(bins, centred) ** 2 / np.maximum(np.bincount(bins), 1)
+    return float(np.sqrt(explained.sum() / np.square(centred).sum()))
+
+
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    return float(2 * np.count_nonzero(first & second) / max(np.count_nonzero(first) + np.count_nonzero(second), 1))

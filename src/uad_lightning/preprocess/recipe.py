@@ -1,0 +1,101 @@
+"""The settings that a new scan must go through to be like a run's controls."""
+
+import base64
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError, suggest
+from uad_lightning.core.files import read_json
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.progress import log
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.images import MAX_VOXELS
+from uad_lightning.preprocess.sampling import Image
+
+Method = Literal["affine", "nonlinear"]
+
+MARKER = "preprocessing.json"
+SCANS = "scans"
+"""`uad preprocess` writes `DIR/preprocessing.json`, and each scan's images in `DIR/scans/scan-<name>/`."""
+
+
+@dataclass(frozen=True)
+class ReferenceRegion:
+    """The mask that PET is divided by, in the target's space. `bits` packs it into a few kilobytes of text."""
+
+    shape: tuple[int, ...]
+    affine: tuple[float, ...]
+    bits: str
+
+    @classmethod
+    def of(cls, mask: Image) -> Self:
+        bits = base64.b64encode(zlib.compress(np.packbits(mask.data).tobytes())).decode()
+        return cls(mask.grid.shape, tuple(mask.grid.affine.ravel().tolist()), bits)
+
+    def mask(self) -> Image:
+        count = math.prod(self.shape)
+        if len(self.shape) != 3 or not 0 < count <= MAX_VOXELS:
+            raise ValueError(f"a mask cannot have the shape {self.shape}")
+        packed = zlib.decompressobj().decompress(base64.b64decode(self.bits), count // 8 + 1)
+        data = np.unpackbits(np.frombuffer(packed, np.uint8))[:count].reshape(self.shape)
+        return Image(data > 0, Grid(self.shape, np.reshape(self.affine, (4, 4))))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are for a cohort that was prepared elsewhere."""
+
+    registration: Method = "affine"
+    bias_correction: bool = False
+    suvr_region: ReferenceRegion | None = None
+
+    def __post_init__(self) -> None:
+        if self.registration not in get_args(Method):
+            hint = suggest(str(self.registration), get_args(Method))
+            raise UserError(f"There is no registration called {self.registration!r}. {hint}")
+
+    def to_json(self) -> dict[str, Any]:
+        stored = asdict(self)
+        if region := stored["suvr_region"]:
+            region.update(shape=list(region["shape"]), affine=list(region["affine"]))
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        try:
+            if (region := stored["suvr_region"]) is not None:
+                region = ReferenceRegion(tuple(region["shape"]), tuple(region["affine"]), region["bits"])
+                region.mask()
+            return cls(**{**stored, "suvr_region": region})
+        except (KeyError, TypeError, ValueError, zlib.error) as error:
+            raise UserError(
+                f"The stored preprocessing recipe is damaged or from a newer version ({error}). "
+                "Restore it from a copy, or upgrade uad_lightning."
+            ) from error
+
+    @classmethod
+    def of(cls, records: Iterable[ScanRecord]) -> Self:
+        """The recipe that `uad preprocess` made the records' files with, or the default. Of several, the commonest."""
+        markers = Counter(_marker(next(iter(record.channels.values()))) for record in records)
+        recipes: Counter[Self] = Counter()
+        for marker, count in markers.items():
+            stored = None if marker is None else read_json(marker)
+            recipes[cls.from_json(stored["recipe"]) if isinstance(stored, dict) and "recipe" in stored else cls()] += (
+                count
+            )
+        if len(recipes) > 1:
+            log.warning("The scans were preprocessed in %d ways. New scans will follow the commonest.", len(recipes))
+        return recipes.most_common(1)[0][0] if recipes else cls()
+
+
+def _marker(image: Path) -> Path | None:
+    scans = image.resolve().parent.parent
+    marker = scans.parent / MARKER
+    return marker if scans.name == SCANS and marker.is_file() else None

@@ -1,0 +1,144 @@
+"""The one pipeline from a raw scan to a target's grid, for a cohort and for a new patient alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
+from uad_lightning.preprocess import engine
+from uad_lightning.preprocess.alignment import Fixed, align_brain, align_channel
+from uad_lightning.preprocess.channels import channel_kind, has_bias_field
+from uad_lightning.preprocess.inputs import Companion, RawScan
+from uad_lightning.preprocess.quality import Quality, correlation_ratio, dice
+from uad_lightning.preprocess.recipe import Recipe
+from uad_lightning.preprocess.sampling import Image, Route, grid_around
+from uad_lightning.preprocess.transforms import Transforms
+
+BIAS_MM = 5.0
+"""The voxel size that the bias field is fitted on."""
+RIM_VOXELS = 3
+"""How far intensities are kept beyond the brain, so that a slightly larger mask finds no zeros."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A brain to register to. Results lie on its grid."""
+
+    image: Image
+    mask: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """`images` on the target's grid, by column of the table. `brain` is the mask on the anchor's own grid."""
+
+    images: Mapping[str, np.ndarray]
+    brain: Companion
+    mask_source: str
+    transforms: Transforms
+    quality: Quality
+
+
+def prepare(scan: RawScan, anchor: str, target: Target, recipe: Recipe) -> Prepared:
+    """Register `scan` by its `anchor` channel. Its lesion, tissue and healthy images are only carried along."""
+    found, mask_source = scan.find_brain(anchor)
+    rigid, brain = _coregister(scan.channels, anchor, found)
+    fields = {
+        name: _bias_field(name, image, brain, rigid[name])
+        for name, image in scan.channels.items()
+        if recipe.bias_correction and has_bias_field(name)
+    }
+
+    def corrected(image: Image, channel: str) -> Image:
+        if channel not in fields:
+            return image
+        return Image(image.data / fields[channel], image.grid)
+
+    channels = {name: corrected(image, name) for name, image in scan.channels.items()}
+    fixed = Fixed.of(target.image, target.mask)
+    affine, warps = align_brain(fixed, channels[anchor], brain.data, recipe.registration == "nonlinear")
+    transforms, grid = Transforms(affine, rigid, warps), target.image.grid
+
+    mask = brain.resample_mask(grid, transforms.from_target(anchor))
+    kept = ndimage.binary_dilation(mask | target.mask, iterations=RIM_VOXELS)
+    images = {name: image.resample(grid, transforms.from_target(name)) * kept for name, image in channels.items()}
+    quality = _score(images, anchor, mask, target, affine)
+    if quality.failures:
+        raise UserError(
+            f"the registration of {scan.record.channels[anchor]} failed: {', and '.join(quality.failures)}. Check in a "
+            "viewer that each channel is what its name says, covers the brain, and has the right axes and voxel size. "
+            "If the skull was badly removed, give a brain_mask."
+        )
+
+    scales = {name: _reference_uptake(name, image, mask, grid, recipe) for name, image in images.items()}
+    images = {name: image / scales[name] for name, image in images.items()}
+    for column, companion in scan.companions.items():
+        channel, route = companion.channel, transforms.from_target(companion.channel)
+        if column == "healthy":
+            images[column] = corrected(companion.image, channel).resample(grid, route) * kept / scales[channel]
+        else:
+            images[column] = carry(companion.image, grid, route)
+    return Prepared({**images, "brain_mask": mask}, Companion(anchor, brain), mask_source, transforms, quality)
+
+
+def carry(image: Image, grid: Grid, route: Route) -> np.ndarray:
+    """Resample a mask as a mask, labels as labels, and intensities as intensities."""
+    if image.data.dtype == bool:
+        return image.resample_mask(grid, route)
+    return image.resample_labels(grid, route) if image.data.dtype.kind == "i" else image.resample(grid, route)
+
+
+def _coregister(channels: Mapping[str, Image], anchor: str, found: Companion) -> tuple[dict[str, np.ndarray], Image]:
+    """The rigid matrix from the anchor to each channel, and the brain mask on the anchor's grid."""
+    rigid, brain, image = {anchor: np.eye(4)}, found.image, channels[anchor]
+    if found.channel != anchor:
+        rigid[found.channel] = np.linalg.inv(align_channel(Fixed.of(channels[found.channel], brain.data), image))
+        brain = Image(brain.resample_mask(image.grid, [rigid[found.channel]]), image.grid)
+    inside = image.data[brain.data]
+    if inside.size == 0 or inside.min() == inside.max():
+        raise UserError(f"{anchor} is constant inside the brain, but a scan was expected. Check that it is not a mask.")
+    if others := [name for name in channels if name not in rigid]:
+        fixed = Fixed.of(image, brain.data)
+        rigid |= {name: align_channel(fixed, channels[name]) for name in others}
+    return rigid, brain
+
+
+def _bias_field(name: str, image: Image, brain: Image, rigid: np.ndarray) -> np.ndarray:
+    """The field on the grid of `image`. `rigid` takes points of `brain` to it."""
+    grid = grid_around(brain, BIAS_MM, 2 * BIAS_MM)
+    try:
+        # Voxels are picked and not averaged: N4 sharpens the histogram, and mixing tissues would blur it.
+        field = engine.bias_field(Image(image.sample(grid, [rigid], order=0), grid), brain.sample(grid, order=0))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from error
+    return Image(field, grid).sample(image.grid, [np.linalg.inv(rigid)], fill=None)
+
+
+def _reference_uptake(name: str, image: np.ndarray, mask: np.ndarray, grid: Grid, recipe: Recipe) -> float:
+    """What the channel is divided by: its mean in the reference region if it is PET, and otherwise 1."""
+    if recipe.suvr_region is None or channel_kind(name) != "pet":
+        return 1.0
+    region = recipe.suvr_region.mask().resample_mask(grid)
+    uptake = image[region & mask & (image != 0)]
+    if 2 * uptake.size <= np.count_nonzero(region) or uptake.mean() <= 0:
+        raise UserError(
+            f"{name} has no uptake in most of the SUVR reference region. "
+            "Check that the scan covers it, or choose another suvr_region."
+        )
+    return float(uptake.mean())
+
+
+def _score(
+    images: Mapping[str, np.ndarray], anchor: str, mask: np.ndarray, target: Target, affine: np.ndarray
+) -> Quality:
+    both, scales = mask & target.mask, np.linalg.svd(affine[:3, :3], compute_uv=False)
+    others = [correlation_ratio(images[anchor][mask], image[mask]) for name, image in images.items() if name != anchor]
+    return Quality(
+        similarity=correlation_ratio(target.image.data[both], images[anchor][both]),
+        overlap=dice(mask, target.mask),
+        stretch=float(scales[0] / scales[-1]),
+        channel_similarity=min(others, default=None),
+    )

@@ -1,0 +1,139 @@
+"""`uad preprocess`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.core.files import reserve
+from uad_lightning.core.progress import log, track
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.tsv import write_tsv
+from uad_lightning.data.images import image_digest, is_image_path, write_volume
+from uad_lightning.data.table import read_table, write_table
+from uad_lightning.preprocess import extras
+from uad_lightning.preprocess.batch import Done, Failed, prepare_all
+from uad_lightning.preprocess.channels import anchor_channel, channel_kind
+from uad_lightning.preprocess.outputs import image_paths
+from uad_lightning.preprocess.recipe import MARKER, SCANS, Recipe, ReferenceRegion
+from uad_lightning.preprocess.steps import Target
+from uad_lightning.preprocess.template import load_target, reference_region
+
+MIN_VOXEL_SIZE, MAX_VOXEL_SIZE = 0.5, 8
+TABLE, QUALITY, TEMPLATE = "subjects.tsv", "quality.tsv", "template.nii.gz"
+OUTPUTS = (TABLE, QUALITY, TEMPLATE, SCANS)
+
+
+def preprocess(
+    table: str | Path,
+    out: str | Path,
+    registration: Literal["affine", "nonlinear"] = "affine",
+    voxel_size: float = 2.0,
+    template: str | Path | None = None,
+    bias_correction: bool = True,
+    suvr_region: str | Path | None = None,
+    channels: Sequence[str] | None = None,
+    jobs: int | None = None,
+) -> Path:
+    """Bring raw scans to one grid in MNI space, and return their subjects table. Repeating the command resumes.
+
+    Args:
+        table: The subjects table of the raw scans.
+        out: The folder to write to.
+        registration: `affine`, or `nonlinear` to add SyN.
+        voxel_size: Of the results, in millimetres.
+        template: A brain-only image to register to, in place of MNI's.
+        bias_correction: Whether to run N4 on the weighted MRI channels.
+        suvr_region: What PET is divided by: `cerebellum` (the default in MNI space), `brain`, `none`, or a mask in
+            the template's space.
+        channels: The columns to prepare. The default is every column of scans.
+        jobs: How many scans to work on at once. The default is one for each core.
+    """
+    if not MIN_VOXEL_SIZE <= voxel_size <= MAX_VOXEL_SIZE:
+        raise UserError(f"voxel_size is {voxel_size:g}. Choose from {MIN_VOXEL_SIZE} to {MAX_VOXEL_SIZE} mm.")
+    if jobs is not None and jobs < 1:
+        raise UserError(f"jobs is {jobs}. Choose 1 or more, or leave it out to use every core.")
+    recipe, folder = Recipe(registration, bias_correction), Path(out).absolute()
+    extras.require("ants")
+    records = read_table(Path(table), [channels] if isinstance(channels, str) else channels)
+    names = list(records[0].channels)
+    given = [Path(path) for path in (table, template, suvr_region) if path is not None]
+    _protect_inputs(folder, [*given, *(path for record in records for path in image_paths(record).values())])
+    target = load_target(None if template is None else Path(template), float(voxel_size))
+    recipe = replace(recipe, suvr_region=_suvr_region(suvr_region, names, target, template is None))
+    settings = {
+        "version": version("uad_lightning"),
+        "channels": names,
+        "voxel_size": voxel_size,
+        "template": None if template is None else image_digest(Path(template)),
+        "recipe": recipe.to_json(),
+    }
+    reserve(folder / MARKER, settings, OUTPUTS)
+
+    log.info("Registering %s to a grid of %s.", anchor_channel(names), target.image.grid)
+    if unknown := [name for name in names if channel_kind(name) == "unknown"]:
+        log.warning(
+            "The modality of %s is unknown, so it gets no bias correction or SUVR, and deepbet would take it for a T1. "
+            "Name the column T1w, FLAIR, FA, pet or the like.",
+            ", ".join(unknown),
+        )
+    outcomes = list(track(prepare_all(records, target, recipe, folder, jobs), "Preprocessing scans", len(records)))
+    done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
+    if done:
+        write_volume(folder / TEMPLATE, target.image.data, target.image.grid)
+        _write_quality(folder / QUALITY, done)
+        write_table(folder / TABLE, [_without_raw_images(scan.record) for scan in done])
+    elif not (folder / SCANS).exists():
+        (folder / MARKER).unlink()  # nothing was made, so other settings may be tried here
+    raise_faults(
+        f"{table} ({len(done)} of {len(records)} scans are ready in {folder}, and a repeat skips them)"
+        if done
+        else table,
+        [f"{outcome.name}: {outcome.reason}" for outcome in outcomes if isinstance(outcome, Failed)],
+    )
+    return folder / TABLE
+
+
+def _protect_inputs(folder: Path, inputs: Sequence[Path]) -> None:
+    outputs = [(folder / name).resolve() for name in OUTPUTS]
+    for path in inputs:
+        if any(map(path.resolve().is_relative_to, outputs)):
+            raise UserError(f"{path} is an input, but lies where the results would be written. Choose another --out.")
+
+
+def _suvr_region(choice: str | Path | None, names: Sequence[str], target: Target, mni: bool) -> ReferenceRegion | None:
+    if not any(channel_kind(name) == "pet" for name in names):
+        if choice not in (None, "none"):
+            raise UserError(f"suvr_region is for PET, but the channels are {', '.join(names)}. Name its column pet.")
+        return None
+    if choice is None and not mni:
+        raise UserError(
+            "PET needs a reference region in the template's space. Set suvr_region to a mask, to brain, to none, "
+            "or to cerebellum if the template is in MNI space."
+        )
+    return reference_region(choice or "cerebellum", target)
+
+
+def _without_raw_images(record: ScanRecord) -> ScanRecord:
+    """Scans that were not picked would pass for channels of the new table, though they lie on other grids."""
+    return replace(record, others={name: text for name, text in record.others.items() if not is_image_path(text)})
+
+
+def _write_quality(path: Path, done: Sequence[Done]) -> None:
+    rows = [
+        {
+            "participant_id": scan.record.participant_id,
+            "session_id": scan.record.session_id,
+            **vars(scan.quality),
+            "mask_source": scan.mask_source,
+            "poor": scan.quality.poor,
+        }
+        for scan in done
+    ]
+    write_tsv(path, rows)
+    if poor := [scan.record.name for scan in done if scan.quality.poor]:
+        log.warning("Poorly registered: %s. Look at these scans before using them; see %s.", ", ".join(poor), path)
+    if lost := [scan.record.name for scan in done if scan.lost_lesion]:
+        log.warning("No lesion fills a voxel of the new grid in: %s. Use a smaller voxel_size.", ", ".join(lost))
