@@ -3,17 +3,19 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.simulation.anatomy import AGES, draw_tissue
-from uad_lightning.simulation.contrast import CONTRASTS, SITES, Modality
+from uad_lightning.simulation.contrast import CONTRASTS, SITES, Brain, Modality
 from uad_lightning.simulation.lesions import draw_lesions
+from uad_lightning.simulation.pet import Fdg
 from uad_lightning.simulation.template import Template
 
 MIN_VOXEL_SIZE, MAX_VOXEL_SIZE = 1, 8
+MODALITIES = get_args(Modality)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,8 @@ class CohortSimulator:
     """Brain-only scans in MNI space, all on `grid` and inside `brain_mask`, with an image for each of `channels`."""
 
     def __init__(self, modalities: Sequence[Modality], voxel_size: float = 2.0, seed: int = 0) -> None:
-        if not modalities or any(modality not in CONTRASTS for modality in modalities):
-            raise UserError(f"Cannot simulate the modalities {modalities!r}. Choose among {', '.join(CONTRASTS)}.")
+        if not modalities or any(modality not in MODALITIES for modality in modalities):
+            raise UserError(f"Cannot simulate the modalities {modalities!r}. Choose among {', '.join(MODALITIES)}.")
         if not MIN_VOXEL_SIZE <= voxel_size <= MAX_VOXEL_SIZE:
             raise UserError(
                 f"Cannot simulate voxels of {voxel_size:g} mm. Choose from {MIN_VOXEL_SIZE} to {MAX_VOXEL_SIZE} mm."
@@ -40,8 +42,10 @@ class CohortSimulator:
         if seed < 0:
             raise UserError(f"The seed is {seed}. Choose a whole number that is 0 or more.")
         self._seed = seed
-        self._contrasts = [CONTRASTS[modality] for modality in dict.fromkeys(modalities)]
         self._template = Template(float(voxel_size))
+        self._contrasts = [
+            Fdg(self._template) if modality == "pet" else CONTRASTS[modality] for modality in dict.fromkeys(modalities)
+        ]
         self.grid = self._template.grid
         self.brain_mask = self._template.mask
         self.channels = tuple(contrast.channel for contrast in self._contrasts)
@@ -65,8 +69,9 @@ class CohortSimulator:
         labels = np.zeros(tissue.shape[1], bool)
         for lesion in lesions:
             labels[lesion.labelled] = True
+        brain = Brain(tissue, lesions, age)
         images = {
-            each.channel: self._volume(each.image(self._template, tissue, lesions, site, stream(each.channel)))
+            each.channel: self._volume(each.image(self._template, brain, site, stream(each.channel)))
             for each in self._contrasts
         }
         return SimulatedSubject(

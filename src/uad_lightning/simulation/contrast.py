@@ -10,7 +10,7 @@ from uad_lightning.simulation.fields import random_field
 from uad_lightning.simulation.lesions import Lesion
 from uad_lightning.simulation.template import Template
 
-Modality = Literal["t1", "flair"]
+Modality = Literal["t1", "flair", "pet"]
 
 SUBJECT_VARIATION = 0.03
 """The relative deviation of each tissue's intensity between subjects."""
@@ -21,15 +21,32 @@ BIAS_SCALE, BIAS = 60.0, 0.04
 
 @dataclass(frozen=True)
 class Site:
-    """A scanner: its overall gain, a factor on grey matter, and the noise deviation before the gain."""
+    """A scanner: its overall gain, a factor on grey matter, and the noise deviation before the gain.
+
+    PET has a resolution in mm, and a noise deviation at the cortex's uptake. Being a ratio, it has no gain.
+    """
 
     name: str
     gain: float
     grey_factor: float
     noise: float
+    pet_fwhm: float
+    pet_noise: float
 
 
-SITES = (Site("site-a", gain=1.0, grey_factor=1.02, noise=2.5), Site("site-b", gain=1.1, grey_factor=0.97, noise=3.5))
+SITES = (
+    Site("site-a", gain=1.0, grey_factor=1.02, noise=2.5, pet_fwhm=7.7, pet_noise=0.025),
+    Site("site-b", gain=1.1, grey_factor=0.97, noise=3.5, pet_fwhm=8.3, pet_noise=0.035),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Brain:
+    """What all modalities image: the fractions `[3, n]` of fluid, grey and white matter, and any lesions."""
+
+    tissue: np.ndarray
+    lesions: Sequence[Lesion]
+    age: float
 
 
 @dataclass(frozen=True)
@@ -40,17 +57,15 @@ class Contrast:
     tissues: tuple[float, float, float]
     lesion_levels: tuple[float, float]
 
-    def image(
-        self, template: Template, tissue: np.ndarray, lesions: Sequence[Lesion], site: Site, rng: np.random.Generator
-    ) -> np.ndarray:
+    def image(self, template: Template, brain: Brain, site: Site, rng: np.random.Generator) -> np.ndarray:
         """Intensities `[n]` of the mask's voxels: gain·|bias·signal + ε₁ + iε₂|, with Gaussian ε, so Rician noise.
 
         The signal mixes the tissues' intensities by their fractions `[3, n]`. A lesion replaces its share of a
         voxel with an intensity that its severity takes from that of white matter to that of its kind.
         """
         levels = np.array(self.tissues) * (1, site.grey_factor, 1) * rng.normal(1, SUBJECT_VARIATION, 3)
-        signal = (levels.astype(np.float32)[:, None] * tissue).sum(axis=0)
-        for lesion in lesions:
+        signal = (levels.astype(np.float32)[:, None] * brain.tissue).sum(axis=0)
+        for lesion in brain.lesions:
             level = levels[2] + lesion.severity * (self.lesion_levels[lesion.kind] - levels[2])
             signal[lesion.voxels] += lesion.fraction * (level - signal[lesion.voxels])
 

@@ -6,6 +6,9 @@ import numpy as np
 
 Axes = Sequence[np.ndarray]
 
+KNOT_BLUR = 0.7
+"""The deviation of a random field's blur, as a share of its scale."""
+
 
 def resample(volume: np.ndarray, source: Axes, target: Axes, sigma: float) -> np.ndarray:
     """Means of `volume` `[z, y, x]` around the points of `target`, with Gaussian weights of deviation `sigma` mm."""
@@ -16,7 +19,7 @@ def resample(volume: np.ndarray, source: Axes, target: Axes, sigma: float) -> np
 def random_field(rng: np.random.Generator, axes: Axes, scale: float) -> np.ndarray:
     """A Gaussian field `[z, y, x]` of mean 0 and variance 1: white noise on knots `scale` mm apart, blurred."""
     knots = [np.arange(axis[0] - scale, axis[-1] + 2 * scale, scale) for axis in axes]
-    weights = [_gaussian(axis, points, 0.7 * scale) for axis, points in zip(axes, knots, strict=True)]
+    weights = [_gaussian(axis, points, KNOT_BLUR * scale) for axis, points in zip(axes, knots, strict=True)]
     noise = rng.standard_normal([len(points) for points in knots], dtype=np.float32)
     return _along_axes([matrix / np.linalg.norm(matrix, axis=1, keepdims=True) for matrix in weights], noise)
 

@@ -31,7 +31,7 @@ def simulate_cohort(
 
     Args:
         out: The folder to write to.
-        modality: `t1`, `flair`, or both, as channels.
+        modality: `t1`, `flair`, `pet`, or several of them, as channels.
         controls: The number of healthy controls.
         patients: The number of patients.
         voxel_size: In millimetres, from 1 to 8.
