@@ -179,3 +179,21 @@ def test_reading_and_checking_load_no_heavy_library():
         "assert not {'torch', 'pandas', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["mask", "Seg", "labels", "WMH", "roi_2", "tumour mask", "lesionMap", "GT"])
+def test_a_mask_is_never_a_channel_by_default(folder, name):
+    text = f"participant_id,T1w,{name}\na,a.nii,m.nii\nb,b.nii,n/a\n"
+    with pytest.raises(UserError, match=f"csv: the column '{name}' is named like a mask"):
+        read(folder, text)
+    assert list(read(folder, text, ["T1w"])[0].channels) == ["T1w"]
+
+
+def test_names_that_only_resemble_masks_are_channels(folder):
+    (record,) = read(folder, "participant_id,T1w_masked,thyroid,label\na,a.nii,b.nii,ill\n")
+    assert list(record.channels) == ["T1w_masked", "thyroid"]
+
+
+def test_pictures_are_channels_only_without_volumes(folder):
+    assert list(read(folder, "participant_id,image\na,a.png\n")[0].channels) == ["image"]
+    assert list(read(folder, "participant_id,T1w,qc\na,a.nii,a.png\n")[0].channels) == ["T1w"]

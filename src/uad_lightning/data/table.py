@@ -1,11 +1,13 @@
 """The subjects table, the one way that data comes in: a row per scan, with paths relative to the table."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, get_args
 
-from uad_lightning.core.errors import raise_faults
+from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.core.files import atomic
 from uad_lightning.core.records import Group, ScanRecord, Split
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.delimited import Row, Sheet, column_key, is_missing, read_delimited
@@ -16,7 +18,12 @@ PATH_COLUMNS = ("brain_mask", "lesion", "tissue", "healthy")
 RESERVED_COLUMNS = FACT_COLUMNS + PATH_COLUMNS
 MAX_STEM_BYTES = 200
 """File systems allow 255 bytes in a name, and endings such as `_anomaly.nii.gz` need some."""
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 
+_MASK_WORDS = re.compile(
+    r"mask|lesion|ground_?truth|segmentation|"
+    r"(^|[^a-z])(msk|[ad]?seg|probseg|label(map)?|wmh|roi|gt|truth|annotation|consensus|tumou?r)s?($|[^a-z])"
+)
 _CHOICES = {"split": get_args(Split), "group": get_args(Group)}
 _SYNONYMS = {"training": "train", "validation": "val", "testing": "test", "controls": "control", "patients": "patient"}
 _SEXES = {"m": "M", "male": "M", "f": "F", "female": "F", "o": "O", "other": "O"}
@@ -25,7 +32,7 @@ _BLANKS = {"na", "nan", "none", "null", "#n/a", "-"}
 _AGE = re.compile(r"([0-9]{1,9}(?:[.,][0-9]*)?(?:[eE]-[0-9]+)?)\+?")
 
 
-class _CellError(Exception):
+class CellError(Exception):
     """What is wrong with one cell, worded to follow the name of its column."""
 
 
@@ -35,30 +42,62 @@ def read_table(path: Path, channels: Sequence[str] | None = None) -> list[ScanRe
     `channels` picks columns, in order and in any letter case. The default is every column of image paths that is not
     reserved. The remaining columns go to `others`, less their missing cells.
     """
+    records, faults = salvage_table(path, channels)
+    raise_faults(path, faults)
+    return records
+
+
+def salvage_table(path: Path, channels: Sequence[str] | None = None) -> tuple[list[ScanRecord], list[str]]:
+    """The records of a table less its faulty cells, and the faults. A row without an id goes by its line."""
     faults: list[str] = []
     sheet = read_delimited(path, faults=faults)
+    picked = _pick_channels(sheet, channels, faults) if sheet.rows else {}
+    return _records(path, sheet, picked, faults), faults
+
+
+def read_unsplit(path: Path) -> list[ScanRecord]:
+    """Read a table for its people: `split` is ignored, and the scans, which may have gaps, go to `others`."""
+    faults: list[str] = []
+    sheet = read_delimited(path, faults=faults)
+    header = tuple(column for column in sheet.header if column != sheet.column("split"))
+    records = _records(path, Sheet(header, sheet.rows), {}, faults)
+    raise_faults(path, faults)
+    return records
+
+
+def is_scan_path(text: str) -> bool:
+    """Whether `text` names a volume or a 2D picture."""
+    return is_image_path(text) or text.lower().endswith(PICTURE_SUFFIXES)
+
+
+def is_mask_name(name: str) -> bool:
+    """Whether a column or a file's suffix is called what people call a mask. A `masked` scan is still a scan."""
+    words = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+    return bool(_MASK_WORDS.search(words.replace("masked", "")))
+
+
+def _records(path: Path, sheet: Sheet, picked: Mapping[str, str], faults: list[str]) -> list[ScanRecord]:
     if not sheet.rows and not faults:
-        raise_faults(path, ["there is a header but no rows. Add a row for each scan."])
+        faults.append("there is a header but no rows. Add a row for each scan.")
     folder = _absolute(path).parent
     reserved = {name: column for name in RESERVED_COLUMNS if (column := sheet.column(name))}
-    picked = _pick_channels(sheet, channels, faults)
     others = [column for column in sheet.header if column not in (*reserved.values(), *picked.values())]
 
     def values(row: Row, columns: Mapping[str, str]) -> dict[str, Any]:
         parsed = {}
         for name, column in columns.items():
             try:
-                parsed[name] = _parse_cell(name, row.cells[column], folder)
-            except _CellError as error:
+                parsed[name] = parse_cell(name, row.cells[column], folder)
+            except CellError as error:
                 faults.append(f"line {row.line}: {column} {error}")
         return parsed
 
     records = {}
     for row in sheet.rows:
         fields, images = values(row, reserved), values(row, picked)
-        if "participant_id" in fields:
-            records[row.line] = ScanRecord(**fields, channels=images, others=_other_cells(row, others, folder))
-    raise_faults(path, [*faults, *_name_faults(records)])
+        fields.setdefault("participant_id", f"line {row.line}")
+        records[row.line] = ScanRecord(**fields, channels=images, others=_other_cells(row, others, folder))
+    faults += _name_faults(records)
     return list(records.values())
 
 
@@ -69,7 +108,7 @@ def write_table(path: Path, records: Sequence[ScanRecord]) -> None:
     used = {name for name in RESERVED_COLUMNS if any(getattr(record, name) is not None for record in records)}
 
     def cell(value: object) -> str | None:
-        if isinstance(value, Path) or (isinstance(value, str) and is_image_path(value) and Path(value).is_absolute()):
+        if isinstance(value, Path) or (isinstance(value, str) and is_scan_path(value) and Path(value).is_absolute()):
             file = _absolute(Path(value))
             return next((file.relative_to(root) for root in roots if file.is_relative_to(root)), file).as_posix()
         return None if value is None else str(value)
@@ -83,12 +122,34 @@ def write_table(path: Path, records: Sequence[ScanRecord]) -> None:
     write_tsv(path, [row(record) for record in records])
 
 
+def write_new_tables(tables: Mapping[Path, Sequence[ScanRecord]]) -> None:
+    """Write all of `tables`, or none if one would replace a file with other contents."""
+    try:
+        with ExitStack() as drafts:
+            for path, records in tables.items():
+                if path.suffix.lower() not in (".tsv", ".csv") or path.is_dir():
+                    raise UserError(f"{path} cannot be a table. Give --out the name of a .tsv or .csv file.")
+                draft = drafts.enter_context(atomic(path))
+                write_table(draft, records)
+                if path.exists() and path.read_bytes() != draft.read_bytes():
+                    raise UserError(f"{path} already exists, with other contents. Choose another --out, or delete it.")
+    except OSError as error:
+        raise UserError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from error
+
+
 def _pick_channels(sheet: Sheet, names: Sequence[str] | None, faults: list[str]) -> dict[str, str]:
     """The column of each channel."""
-    candidates = [
-        column for column in sheet.header if column_key(column) not in RESERVED_COLUMNS and _holds_images(sheet, column)
-    ]
+    free = [column for column in sheet.header if column_key(column) not in RESERVED_COLUMNS]
+    # Beside volumes, a column of pictures holds thumbnails.
+    images = _columns_of(sheet, free, is_image_path) or _columns_of(sheet, free, is_scan_path)
+    candidates = [column for column in images if not is_mask_name(column)]
     if names is None:
+        faults += [
+            f"the column {column!r} is named like a mask, but would become a channel and show the model the truth. "
+            "Rename it lesion or brain_mask, or list the columns that are channels in data.channels."
+            for column in images
+            if column not in candidates
+        ]
         if not candidates:
             faults.append(
                 f"no column holds the scans: the columns are {', '.join(sheet.header)}. "
@@ -112,24 +173,24 @@ def _pick_channels(sheet: Sheet, names: Sequence[str] | None, faults: list[str])
     return picked
 
 
-def _holds_images(sheet: Sheet, column: str) -> bool:
-    """Whether half of the filled cells name images, so that a mistyped path is a fault and a remark is no channel."""
-    named = [is_image_path(row.cells[column]) for row in sheet.rows if not _is_blank(row.cells[column])]
-    return 2 * sum(named) >= len(named) > 0
+def _columns_of(sheet: Sheet, columns: Sequence[str], is_path: Callable[[str], bool]) -> list[str]:
+    """Those in which half of the filled cells are paths, so that a mistyped one is a fault and a remark no channel."""
+    named = {c: [is_path(row.cells[c]) for row in sheet.rows if not is_blank(row.cells[c])] for c in columns}
+    return [column for column, paths in named.items() if 2 * sum(paths) >= len(paths) > 0]
 
 
-def _parse_cell(name: str, text: str, folder: Path) -> object:
+def parse_cell(name: str, text: str, folder: Path) -> object:
     """The value of a cell under `name`, which is a reserved column or else a channel."""
     if name == "participant_id" and is_missing(text):
-        raise _CellError("is missing, but every row needs one. Fill it in or delete the row.")
+        raise CellError("is missing, but every row needs one. Fill it in or delete the row.")
     if name in ("participant_id", "session_id", "site"):
         return None if is_missing(text) else text
     if name in _CHOICES:
         return _parse_choice(text, _CHOICES[name])
-    if _is_blank(text):
+    if is_blank(text):
         if name in RESERVED_COLUMNS:
             return None
-        raise _CellError(
+        raise CellError(
             "is missing, but every row needs each channel. "
             "Fill it in, delete the row, or leave the column out of data.channels."
         )
@@ -138,9 +199,9 @@ def _parse_cell(name: str, text: str, folder: Path) -> object:
     if name == "age":
         if number := _AGE.fullmatch(text):
             return float(number[1].replace(",", "."))
-        raise _CellError(f"is {text!r}, but a number such as 41.5 was expected. Correct it or write n/a.")
-    if not is_image_path(text):
-        raise _CellError(f"is {text!r}, but the path of a {IMAGE_FORMATS} file was expected. Correct it.")
+        raise CellError(f"is {text!r}, but a number such as 41.5 was expected. Correct it or write n/a.")
+    if not is_scan_path(text):
+        raise CellError(f"is {text!r}, but the path of a {IMAGE_FORMATS} file was expected. Correct it.")
     return _locate(text, folder)
 
 
@@ -148,16 +209,16 @@ def _parse_choice(text: str, choices: Sequence[str]) -> str:
     word = _SYNONYMS.get(text.casefold(), text.casefold())
     if word not in choices:
         found = "missing" if is_missing(text) else repr(text)
-        raise _CellError(f"is {found}, but every row needs one of {', '.join(choices)}. Write one of these.")
+        raise CellError(f"is {found}, but every row needs one of {', '.join(choices)}. Write one of these.")
     return word
 
 
 def _other_cells(row: Row, columns: Sequence[str], folder: Path) -> dict[str, str]:
     filled = {column: row.cells[column] for column in columns if not is_missing(row.cells[column])}
-    return {column: str(_locate(text, folder)) if is_image_path(text) else text for column, text in filled.items()}
+    return {column: str(_locate(text, folder)) if is_scan_path(text) else text for column, text in filled.items()}
 
 
-def _is_blank(text: str) -> bool:
+def is_blank(text: str) -> bool:
     return is_missing(text) or text.casefold() in _BLANKS
 
 

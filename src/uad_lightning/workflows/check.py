@@ -1,0 +1,97 @@
+"""`uad check`: all that is wrong with a table and its files, and a contact sheet of its scans."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.core.progress import log
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.checks import check_scans, training_faults, unlike_faults
+from uad_lightning.data.images import read_volume
+from uad_lightning.data.intensity import Intensity
+from uad_lightning.data.scans import ScanReader
+from uad_lightning.data.table import salvage_table
+from uad_lightning.reports.contact_sheet import SIGNATURE, ContactSheet, draw_sheet, write_sheet
+from uad_lightning.runs.schema import resolve
+from uad_lightning.runs.sources import nest
+
+
+@dataclass(frozen=True)
+class _Reading:
+    channels: tuple[str, ...] | None = None
+    intensity: Intensity = "median"
+    lesion_labels: tuple[int, ...] | None = None
+    ignore_labels: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Settings:
+    data: _Reading = _Reading()
+
+
+def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Path:
+    """List every fault of a table and its files, and draw its scans on a contact sheet, faults or not.
+
+    Args:
+        table: The subjects table.
+        out: The contact sheet, an HTML file. By default it lies beside the table.
+        overrides: Any of data.channels, data.intensity, data.lesion_labels and data.ignore_labels.
+    """
+    table, settings = Path(table), resolve(_Settings, nest(overrides or {})).data
+    reader = ScanReader(settings.intensity, settings.lesion_labels, settings.ignore_labels)
+    records, faults = salvage_table(table, settings.channels)
+    out = table.with_name(f"{table.stem}_check.html") if out is None else Path(out)
+    _require_replaceable(out)
+    if records and all(record.group is None for record in records):
+        log.warning("%s does not say who is a control. Training needs a group column.", table)
+    # A table of new scans needs no group, and a faulty cell in that column is listed already.
+    faults += training_faults([replace(record, group=record.group or "control") for record in records])
+    scans = [record for record in records if record.channels]
+    sheet = draw_sheet(scans)
+    if mirrored := [card.record.name for card in sheet.cards if card.mirrored]:
+        log.warning("These scans match the cohort better in a mirror. Check left and right: %s", ", ".join(mirrored))
+    faults = [*_grid_faults(table, sheet), *faults, *_original_faults(records)]
+    channels = max((len(record.channels) for record in records), default=0)
+    faults += unlike_faults([record for record in scans if len(record.channels) == channels], reader)
+    message = None
+    try:
+        if scans:
+            check_scans(table, scans, reader, earlier_faults=faults)
+        raise_faults(table, faults)
+    except UserError as error:
+        message = str(error)
+    try:
+        write_sheet(out, table, sheet, message)
+    except OSError as error:
+        unwritten = f"{out} cannot be written ({error.strerror}). Choose another --out."
+        raise UserError("\n".join(filter(None, [message, unwritten]))) from error
+    if message:
+        raise UserError(f"{message}\nThe contact sheet is {out}")
+    log.info("%s: no faults in %d scans. Look through the contact sheet for misalignment.", table, len(records))
+    return out
+
+
+def _require_replaceable(out: Path) -> None:
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise UserError(f"{out} cannot be the contact sheet. Give --out the name of an .html file.")
+    if out.exists() and SIGNATURE.encode() not in out.read_bytes():
+        raise UserError(f"{out} already exists, and is not a contact sheet. Choose another --out.")
+
+
+def _grid_faults(table: Path, sheet: ContactSheet) -> Iterator[str]:
+    if any(not card.grid.matches(sheet.cards[0].grid) for card in sheet.cards):
+        yield (
+            "the scans lie on different grids, as raw scans do, but a model needs them on one. "
+            f"Register them with `uad preprocess {table} --out DIR`."
+        )
+
+
+def _original_faults(records: Sequence[ScanRecord]) -> Iterator[str]:
+    """Faults of the `healthy` files, which training does not open."""
+    for path in dict.fromkeys(record.healthy for record in records if record.healthy):
+        try:
+            read_volume(path)
+        except UserError as error:
+            yield str(error)

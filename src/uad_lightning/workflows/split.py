@@ -1,0 +1,53 @@
+"""`uad split`: divide a table's participants among training, validation, calibration and testing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from uad_lightning.core.progress import log
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.splits import MIN_CALIBRATION, SPLITS, assign_folds, assign_splits
+from uad_lightning.data.table import read_unsplit, write_new_tables
+
+
+def split(
+    table: str | Path, out: str | Path, folds: int | None = None, seed: int = 0, shares: Sequence[float] | None = None
+) -> Path | list[Path]:
+    """Split a table by participant, balanced on age, sex and site. Patients are tested.
+
+    Args:
+        table: The subjects table. A split that it already has is replaced.
+        out: The table to write.
+        folds: Write this many tables, named after `out`, so that each control is tested exactly once.
+        seed: Chooses the split.
+        shares: The controls' proportions in train, val, calibration and test. With folds, only the first three.
+    """
+    records, out = read_unsplit(Path(table)), Path(out)
+    if folds is None:
+        tables = {out: assign_splits(records, seed, shares)}
+    else:
+        parts = enumerate(assign_folds(records, folds, seed, shares), start=1)
+        tables = {out.parent / f"{out.stem}_fold-{number}{out.suffix}": part for number, part in parts}
+    write_new_tables(tables)
+    if records[0].group is None:
+        log.warning(
+            "%s has no group column, so patients could not be kept for testing, and training will refuse the result. "
+            "Add the column, with control or patient in every row, and split again.",
+            table,
+        )
+    for path, part in tables.items():
+        _describe(path, part)
+    return out if folds is None else list(tables)
+
+
+def _describe(path: Path, records: Sequence[ScanRecord]) -> None:
+    counts = Counter({record.participant_id: record.split for record in records}.values())
+    log.info("%s: participants: %s", path, ", ".join(f"{counts[name]} {name}" for name in SPLITS))
+    if counts["calibration"] < MIN_CALIBRATION:
+        log.warning(
+            "%s has %d calibration participants, but a false-alarm rate of 5%% needs %d. Add controls, give "
+            "calibration more with --shares, or accept a higher rate.",
+            path,
+            counts["calibration"],
+            MIN_CALIBRATION,
+        )
