@@ -13,14 +13,15 @@ MEDIAL_TEMPORAL = "Hippocampus|ParaHippocampal|Amygdala"
 MIDBRAIN = "VTA|SN_|Red_N|LC_|Raphe"
 
 LEVELS = {
-    "Frontal_(Mid|Inf)": 1.08,
-    "Calcarine|Cuneus|Precuneus|Cingulate_Post|Heschl": 1.12,
-    "Putamen": 1.18,
-    "Thal": 1.05,
-    "ACC|Insula|Olfactory|Fusiform|Temporal_Inf|N_Acc": 0.88,
-    "Temporal_Pole": 0.76,
-    MEDIAL_TEMPORAL: 0.68,
-    CEREBELLUM: 0.8,
+    "Frontal_(Sup|Mid)|Precentral|Postcentral|Paracentral|Parietal|Occipital": 1.18,
+    "Frontal_Inf|Supp_Motor|Angular|SupraMarginal|Cingulate_Mid": 1.08,
+    "Calcarine|Cuneus|Precuneus|Cingulate_Post|Heschl": 1.18,
+    "Putamen": 1.24,
+    "ACC|Caudate|Olfactory|Fusiform|Temporal_Inf|N_Acc": 0.86,
+    "Insula": 0.8,
+    "Temporal_Pole": 0.7,
+    MEDIAL_TEMPORAL: 0.58,
+    CEREBELLUM: 0.7,
     f"Pallidum|{MIDBRAIN}": 0.8,
 }
 """Uptake at age 50, relative to the cortex that is not listed. The keys match the starts of regions' names."""
