@@ -9,14 +9,32 @@ from typing import TYPE_CHECKING
 from uad_lightning.core.errors import UserError
 
 if TYPE_CHECKING:
+    from uad_lightning.workflows.check import check
     from uad_lightning.workflows.demo import demo
     from uad_lightning.workflows.evaluate import evaluate
     from uad_lightning.workflows.fit import fit
+    from uad_lightning.workflows.index import index
+    from uad_lightning.workflows.predict import predict
+    from uad_lightning.workflows.preprocess import preprocess
     from uad_lightning.workflows.presets import presets
     from uad_lightning.workflows.simulate_cohort import simulate_cohort
+    from uad_lightning.workflows.split import split
     from uad_lightning.workflows.train import train
 
-__all__ = ["UserError", "demo", "evaluate", "fit", "presets", "simulate_cohort", "train"]
+__all__ = [
+    "UserError",
+    "check",
+    "demo",
+    "evaluate",
+    "fit",
+    "index",
+    "predict",
+    "preprocess",
+    "presets",
+    "simulate_cohort",
+    "split",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -50,6 +51,10 @@ def test_lists_as_people_type_them(typed):
         ({"model.expander": "2"}, "model.expander is '2', but it should be less than or equal to 1"),
         ({"trainer.max_time": "5:00"}, "DAYS:HOURS:MINUTES:SECONDS"),
         ({"model.class_path": "uad_lightning.models.JeanZad"}, "Did you mean uad_lightning.models.JeanZAD"),
+        ({"detectors.default": "null"}, "detectors.default is missing"),
+        ({"detectors.blind.nu": "1"}, "takes no settings"),
+        ({"trainer.devices": "0,0"}, "trainer.devices is '0,0'"),
+        ({"trainer.limit_val_batches": "0.5"}, "valid integer"),
         ({"detectors.a/b": "ps"}, "becomes a folder name"),
         ({"detectors.other": "lok"}, "neither a preset nor a file. Did you mean loc"),
     ],
@@ -98,3 +103,32 @@ def test_any_override_gives_a_config_or_a_message(overrides):
         assert str(error)
     else:
         assert "blind" in config.detectors
+
+
+def test_the_manuals_example_works(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
+    config = from_text(tmp_path, re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1], {})
+    assert (config.detectors["default"].build().estimator.nu, config.detectors["ps"].build().samples) == (0.1, 500)
+
+
+def test_a_detector_file_lies_beside_the_config(tmp_path):
+    (tmp_path / "few.yaml").write_text("extends: ps\nsamples: 9")
+    assert from_text(tmp_path, "extends: sae\ndetectors:\n  few: few.yaml").detectors["few"].build().samples == 9
+
+
+@pytest.mark.parametrize(("typed", "batches"), [("1", 1), ("1.0", None), (1.0, None), ("null", None)])
+def test_batch_limits_mean_what_they_do_in_lightning(typed, batches):
+    assert load_config("sae", TABLE | {"trainer.limit_train_batches": typed}).trainer.limit_train_batches == batches
+
+
+def test_slurms_tasks_must_match_the_devices(monkeypatch):
+    def launchers(devices, **slurm):
+        for name, value in slurm.items():
+            monkeypatch.setenv(f"SLURM_{name}", str(value))
+        settings = load_config("sae", TABLE | {"trainer.accelerator": "cpu", "trainer.devices": devices}).trainer
+        return [type(plugin).__name__ for plugin in settings.hardware()["plugins"]]
+
+    assert launchers(2, JOB_NAME="job", NTASKS=1) == launchers(1, NTASKS=4) == ["LightningEnvironment"]
+    assert launchers(4, STEP_ID=0, NTASKS_PER_NODE=4) == []
+    with pytest.raises(UserError, match="SLURM started 4 task"):
+        launchers(1)

@@ -60,7 +60,7 @@ def test_two_processes_share_training_fitting_and_scoring(table, tmp_path):
     subprocess.run(script, env=env, check=True, timeout=300)
     scans = {f"secret{index:03d}": 1 for index in range(12, 16)}
     assert work_done("shards") == dict.fromkeys("012345", 1)
-    assert work_done("scans") == scans
+    assert work_done("scans") == scans | {"secret010": 1, "secret011": 1}  # The val controls set the colour scale.
     assert Counter(row["participant_id"] for row in read_rows(run / "evaluation/metrics.tsv")) == dict.fromkeys(
         scans, 3
     )
@@ -75,13 +75,31 @@ def test_two_processes_share_training_fitting_and_scoring(table, tmp_path):
     assert_same_maps(tmp_path / "fresh", run / "evaluation")
 
 
-def test_a_terminated_command_does_not_claim_success(table, tmp_path):
+def heed_interrupts():
+    """A shell starts background jobs with SIGINT ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_command_does_not_claim_success(stop, table, tmp_path):
     settings = flags(QUICK | {"data.subjects": table, "trainer.max_epochs": 10_000})
-    with subprocess.Popen(command("train", "--config", "sae", "--out", tmp_path, *settings)) as process:
+    with subprocess.Popen(
+        command("train", "--config", "sae", "--out", tmp_path, *settings), preexec_fn=heed_interrupts
+    ) as process:
         while process.poll() is None and not (tmp_path / "checkpoints/last.ckpt").exists():
             time.sleep(0.05)
-        process.terminate()
-    assert process.returncode == 128 + signal.SIGTERM
+        process.send_signal(stop)
+    assert process.returncode == 128 + stop
+
+
+def test_a_script_can_go_on_after_training_on_two_processes(table, tmp_path):
+    settings = QUICK | {"trainer.accelerator": "cpu", "trainer.devices": 2}
+    (tmp_path / "script.py").write_text(
+        f"import os, uad_lightning as uad\nrun = uad.train('sae', 'run', {str(table)!r}, {settings})\n"
+        "uad.fit(run, 'ps')\nprint(os.environ['LOCAL_RANK'], len(uad.evaluate(run).rows))"
+    )
+    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True, timeout=300)
+    assert {"0 12", "1 12"} <= set(output.splitlines())
 
 
 def test_divergence_on_two_processes_is_one_message(table, tmp_path):

@@ -76,7 +76,7 @@ def test_a_moved_run_scores_without_its_training_data(tmp_path):
     (tmp_path / "old/run").rename(tmp_path / "run")
     shutil.rmtree(tmp_path / "old")
     assert_same_maps(evaluate(tmp_path / "run", table).folder, before)
-    with pytest.raises(UserError, match="training scans cannot be read"):
+    with pytest.raises(UserError, match="train scans cannot be read"):
         fit(tmp_path / "run", "pooled")
 
 
@@ -125,6 +125,8 @@ def test_other_scans_and_other_folders_are_not_overwritten(run, tmp_path):
     evaluate(run)
     with pytest.raises(UserError, match="evaluation of other scans"):
         evaluate(run, one_patient(tmp_path))
+    with pytest.raises(UserError, match="evaluation of other labels"):
+        evaluate(run, overrides={"data.lesion_labels": 2, "data.ignore_labels": 1})
     (tmp_path / "metrics.tsv").write_text("mine")
     with pytest.raises(UserError, match=r"holds metrics\.tsv"):
         evaluate(run, out=tmp_path)

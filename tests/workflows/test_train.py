@@ -25,7 +25,7 @@ def fail_when(monkeypatch, owner, method, condition):
     monkeypatch.setattr(owner, method, failing)
 
 
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", [name for name in presets() if "/" not in name])
 def test_every_preset_finds_a_planted_lesion_in_two_channels(preset, tmp_path):
     table = write_cohort(tmp_path, channels=("T1w", "FLAIR"))
     summary = evaluate(train(preset, tmp_path / "run", table, QUICK)).summary
@@ -42,7 +42,7 @@ def test_the_run_folder_holds_what_is_promised(trained):
         "validation/report.html",
     ]
     assert all((trained / name).is_file() for name in promised)
-    assert not (trained / "cache").exists()
+    assert not (trained / ".cache").exists()
     rows = read_rows(trained / "metrics.csv")
     assert [row["step"] for row in rows] == ["5", "10", "15", "20"]
     last = {name: float(value) for name, value in rows[-1].items()}
@@ -57,8 +57,12 @@ def test_an_interrupted_run_resumes_exactly_even_after_a_move(trained, table, tm
     assert checkpoint(tmp_path / "first", "last")["global_step"] == 10
     with pytest.raises(UserError, match="has not finished"):
         evaluate(tmp_path / "first")
+    assert evaluate(tmp_path / "first/checkpoints/last.ckpt", split="val").folder.name != "validation"
     fail_when(monkeypatch, JeanZAD, "losses", lambda model, _: model.global_step < 10)
-    run = train("jeanzad", (tmp_path / "first").rename(tmp_path / "moved"), table, QUICK)
+    copied = shutil.copytree(table.parent, tmp_path / "copied") / table.name
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    run = train("jeanzad", moved, copied, QUICK | {"trainer.accelerator": "cpu"})
+    assert read_rows(run / "subjects.tsv")[0]["T1w"].startswith(str(copied.parent))
     torch.testing.assert_close(
         checkpoint(run, "last")["state_dict"], checkpoint(trained, "last")["state_dict"], atol=0, rtol=0
     )
@@ -176,3 +180,13 @@ def test_a_leftover_slurm_checkpoint_nearby_is_not_loaded(trained, table, tmp_pa
         monkeypatch.setenv(name, value)
     run = train("jeanzad", "run", table, QUICK | {"trainer.max_steps": 2})
     assert checkpoint(run, "last")["global_step"] == 2
+
+
+def test_mixed_precision_with_clipping_trains_past_the_presets_epochs(table, tmp_path):
+    settings = {name: value for name, value in QUICK.items() if name != "trainer.max_epochs"} | {
+        "trainer.precision": "bf16-mixed",
+        "trainer.gradient_clip_val": 1,
+        "trainer.max_steps": 21,
+        "data.steps_per_epoch": 1,
+    }
+    assert checkpoint(train("jeanzad", tmp_path, table, settings), "last")["global_step"] == 21

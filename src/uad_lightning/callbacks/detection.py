@@ -1,19 +1,17 @@
 """What follows training: detectors on the best weights, then scoring through the real predictor."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from uad_lightning.callbacks.tracker import Tracker
-from uad_lightning.core.records import ScanRecord
-from uad_lightning.pipeline.evaluation import COLUMNS, Evaluation, Evaluator, claim
 from uad_lightning.pipeline.fitting import CohortLoader, fit_detectors
+from uad_lightning.pipeline.results import SUMMARY, Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
-from uad_lightning.reports.cohort import draw_cards, write_report
+from uad_lightning.reports.cohort import scan_name, score_and_report
 from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run
 from uad_lightning.runs.sharing import Worker
+from uad_lightning.runs.store import Method
 from uad_lightning.runs.weights import Weights
 
 MAX_UPLOADED_SCANS = 12
@@ -31,35 +29,23 @@ class Detection(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run, worker = self.run, Worker(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
         weights = Weights.load(run, run.best_checkpoint)
-        fit_detectors(run, weights, run.config.detectors, run.detectors, self.load, worker)
+        fit_detectors(run, weights, Method.all_in(run.config), run.detectors, self.load, worker)
         split = run.config.evaluation.after_training
         if records := [record for record in run.records() if record.split == split]:
-            folder = run.path / EVALUATION_FOLDERS[split]
-            claim(folder, weights, records)
+            folder = ResultsFolder.claim(run.path / EVALUATION_FOLDERS[split], "evaluation", run, weights, records)
             # The classes are those that this command was started with.
             scorer = Scorer(run, weights, run.detectors, trust=True)
-            evaluate_and_publish(scorer, records, folder, worker, self.tracker, EVALUATION_FOLDERS[split])
+            log_results(
+                self.tracker, EVALUATION_FOLDERS[split], score_and_report(scorer, records, folder, worker), folder
+            )
 
 
-def evaluate_and_publish(
-    scorer: Scorer, records: Sequence[ScanRecord], folder: Path, worker: Worker, tracker: Tracker, section: str
-) -> Evaluation:
-    """Score `records`. Rank zero then writes the tables and the report, and logs them under `section`."""
-    evaluator = Evaluator(scorer, records, folder)
-    evaluator.score(worker)
-    evaluation = evaluator.collect()
-    if worker.rank:
-        return evaluation
-    evaluator.write_tables(evaluation)
-    cards = draw_cards(evaluator)
-    write_report(evaluator, evaluation, cards)
-
-    overall = [row for row in evaluation.summary if row["scope"] == "overall"]
-    means = {f"{section}/{row['detector']}/{name}": row[f"{name}_mean"] for row in overall for name in COLUMNS}
-    tracker.log_metrics({f"{section}/scans": len(records)} | {k: v for k, v in means.items() if not math.isnan(v)})
-    tracker.log_table(f"{section}/summary", evaluation.summary, about_subjects=False)
-    tracker.log_table(f"{section}/scans_table", evaluation.rows, about_subjects=True)
-    for name in scorer.names:
-        pictures = {card.record.name: card.pictures[name] for card in cards[:MAX_UPLOADED_SCANS]}
-        tracker.log_subject_pictures(f"{section}/{name}/maps", pictures)
-    return evaluation
+def log_results(tracker: Tracker, section: str, results: Results, folder: ResultsFolder) -> None:
+    overall = [row for row in results.summary if row["scope"] == "overall"]
+    means = {f"{section}/{row['detector']}/{name}": row[f"{name}_mean"] for row in overall for name in SUMMARY}
+    tracker.log_metrics({key: mean for key, mean in means.items() if not math.isnan(mean)})
+    tracker.log_table(f"{section}/summary", results.summary, about_subjects=False)
+    tracker.log_table(f"{section}/scans", results.rows, about_subjects=True)
+    patients_first = sorted(results.rows, key=lambda row: row["group"] == "control")
+    names = list(dict.fromkeys(map(scan_name, patients_first)))[:MAX_UPLOADED_SCANS]
+    tracker.log_subject_pictures(f"{section}/maps", {name: folder.picture(name) for name in names})

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PIL import Image
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
@@ -58,7 +57,7 @@ class Tracker(Logger):
         if self._config.tracker.subject_data or not about_subjects:
             self._log(lambda wandb: {key: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
 
-    def log_subject_pictures(self, key: str, pictures: Mapping[str, Image.Image]) -> None:
+    def log_subject_pictures(self, key: str, pictures: Mapping[str, Path]) -> None:
         if self._config.tracker.subject_data:
             self._log(lambda wandb: {key: [wandb.Image(one, caption=caption) for caption, one in pictures.items()]})
 

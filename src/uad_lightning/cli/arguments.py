@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from uad_lightning.core.errors import UserError
 
 SETTINGS_HELP = "Any setting can be given as a dotted flag, such as {}."
+NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "A,B", "help": "default: all"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,9 +26,6 @@ def _command(commands: Any, name: str, summary: str, settings: str = "", functio
     parser.set_defaults(function=function or name)
     if settings:
         parser.set_defaults(overrides={})
-        parser.add_argument(
-            "--trust", action="store_true", help="allow class paths from other packages, and run their code"
-        )
     return parser
 
 
@@ -41,6 +39,46 @@ def build_parser() -> argparse.ArgumentParser:
     presets = _command(commands, "presets", "List the presets.")
     presets.add_argument("--detectors", action="store_true", help="list the detectors that `uad fit` takes")
 
+    _add_data_commands(commands)
+    _add_run_commands(commands)
+    _add_simulations(commands)
+    return parser
+
+
+def _add_data_commands(commands: Any) -> None:
+    index = _command(commands, "index", "Make a subjects table from a BIDS, CAPS, WMH, MVTec or plain folder.")
+    index.add_argument("folder", metavar="FOLDER")
+    index.add_argument("--out", required=True, metavar="TABLE")
+    index.add_argument("--layout", help="default: detected")
+    index.add_argument("--channels", **NAMES)
+    index.add_argument("--group", choices=["control", "patient"], help="the group of scans whose group is not recorded")
+    index.add_argument("--space", help="the space to take, where derivatives come in several")
+    index.add_argument("--table", help="a participants or ClinicaDL table to join")
+
+    split = _command(commands, "split", "Split a table by participant, balanced on age, sex and site.")
+    split.add_argument("table", metavar="TABLE")
+    split.add_argument("--out", required=True, metavar="TABLE")
+    split.add_argument("--folds", type=int, metavar="N", help="write one table per fold")
+    split.add_argument("--shares", type=float, nargs=4, metavar=("TRAIN", "VAL", "CALIBRATION", "TEST"))
+    split.add_argument("--seed", type=int)
+
+    check = _command(commands, "check", "List every fault in a table, and draw a contact sheet.", "--data.channels T1w")
+    check.add_argument("table", metavar="TABLE")
+    check.add_argument("--out", metavar="SHEET", help="default: beside the table")
+
+    preprocess = _command(commands, "preprocess", "Correct, mask and register raw scans to MNI space.")
+    preprocess.add_argument("table", metavar="TABLE")
+    preprocess.add_argument("--out", required=True, metavar="DIR")
+    preprocess.add_argument("--registration", choices=["affine", "nonlinear"], help="default: affine")
+    preprocess.add_argument("--voxel-size", type=float, metavar="MM", help="default: 2")
+    preprocess.add_argument("--template", metavar="IMAGE", help="a brain-only image to register to (default: MNI)")
+    preprocess.add_argument("--no-bias-correction", dest="bias_correction", action="store_false")
+    preprocess.add_argument("--suvr-region", metavar="NAME_OR_MASK", help="the reference region for PET")
+    preprocess.add_argument("--channels", **NAMES)
+    preprocess.add_argument("--jobs", type=int, metavar="N", help="scans at a time (default: one per core)")
+
+
+def _add_run_commands(commands: Any) -> None:
     train = _command(
         commands,
         "train",
@@ -66,6 +104,22 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--out", metavar="DIR", help="default: RUN/evaluation")
     evaluate.add_argument("--split", choices=["test", "val"], help="the rows to score (default: test)")
 
+    predict = _command(
+        commands, "predict", "Write maps, clusters and reports for new scans.", "--evaluation.false_alarm_rate 0.1"
+    )
+    predict.add_argument("run", metavar="RUN")
+    predict.add_argument("scans", metavar="SCAN", nargs="*")
+    predict.add_argument("--subjects", metavar="TABLE", help="instead of SCAN, for several channels")
+    predict.add_argument("--out", required=True, metavar="DIR")
+    predict.add_argument(
+        "--register", action="store_true", help="the scans are raw: register them to the run's controls"
+    )
+
+    for parser in (train, fit, evaluate, predict):
+        parser.add_argument("--trust", action="store_true", help="allow class paths from other packages, and run them")
+
+
+def _add_simulations(commands: Any) -> None:
     simulate = commands.add_parser("simulate", help="Make synthetic data.").add_subparsers(
         metavar="KIND", required=True
     )
@@ -76,7 +130,6 @@ def build_parser() -> argparse.ArgumentParser:
     cohort.add_argument("--patients", type=int, metavar="N")
     cohort.add_argument("--voxel-size", type=float, metavar="MM")
     cohort.add_argument("--seed", type=int)
-    return parser
 
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:

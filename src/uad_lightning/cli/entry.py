@@ -1,27 +1,26 @@
 """Runs a command, and turns its end into a message and an exit status."""
 
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-import uad_lightning
 from uad_lightning.cli.arguments import parse
 from uad_lightning.cli.output import show
 from uad_lightning.core.errors import TrainingDivergedError, UserError
 from uad_lightning.core.progress import ConsoleHandler, log
+from uad_lightning.core.ranks import is_first_process
 
 USER_MISTAKE = 2
-RANK_VARIABLES = ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `uad` on `argv`, or on the process's own arguments, and return the exit status."""
-    speaks = all(os.environ.get(name, "0") == "0" for name in RANK_VARIABLES)
+    speaks = is_first_process()
     try:
         name, arguments = parse(sys.argv[1:] if argv is None else argv)
-        function = getattr(uad_lightning, name)
+        function = getattr(import_module(f"uad_lightning.workflows.{name}"), name)
         _set_up_logging(speaks)
         result = function(**arguments)
     except (UserError, OSError) as error:

@@ -1,30 +1,46 @@
 """What commands print on standard output."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from uad_lightning.pipeline.evaluation import Evaluation
+    from uad_lightning.pipeline.results import Results
 
-HEADLINE = ("auroc", "auroc30", "aupr", "prevalence", "aupro", "aupro30", "best_dice")
+METRICS = ("auroc", "auroc30", "aupr", "prevalence", "aupro", "aupro30", "best_dice", "dice", "controls_flagged")
+VERDICT = ("flagged", "p_value", "clusters")
 
 
 def show(result: Any) -> None:
-    if isinstance(result, Path):
-        print(result)
+    if isinstance(result, Path | list):
+        print(*(result if isinstance(result, list) else [result]), sep="\n")
     elif isinstance(result, dict):
-        width = max(map(len, result))
-        print("\n".join(f"{name:<{width}}  {text}" for name, text in result.items()))
+        _show_table(list(result.items()))
     else:
-        _show_evaluation(result)
+        _show_results(result)
 
 
-def _show_evaluation(evaluation: "Evaluation") -> None:
-    if rows := [row for row in evaluation.summary if row["scope"] == "overall" and row["scans"]]:
-        width = max(len("detector"), *(len(row["detector"]) for row in rows))
-        print(f"{'detector':<{width}}  scans", *(f"{name:>10}" for name in HEADLINE))
-        for row in rows:
-            print(
-                f"{row['detector']:<{width}}  {row['scans']:>5}", *(f"{row[f'{name}_mean']:10.3f}" for name in HEADLINE)
-            )
-    print(evaluation.folder / "report.html")
+def _show_results(results: "Results") -> None:
+    if METRICS[0] in results.rows[0]:
+        overall = [row for row in results.summary if row["scope"] == "overall"]
+        _show_table(
+            [("detector", *METRICS), *([row["detector"], *(row[f"{m}_mean"] for m in METRICS)] for row in overall)]
+        )
+    else:
+        main = [row for row in results.rows if row["detector"] == results.rows[0]["detector"]]
+        _show_table([("scan", *VERDICT), *([row["participant_id"], *(row[name] for name in VERDICT)] for row in main)])
+    print(results.folder / "report.html")
+
+
+def _show_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[_text(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _text(value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "n/a"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-MAX_LISTED_FAULTS = 50
+MAX_LISTED_FAULTS = 1000
 
 
 class UserError(Exception):

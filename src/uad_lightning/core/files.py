@@ -11,12 +11,14 @@ from typing import Any
 
 from uad_lightning.core.errors import UserError
 
+DRAFT = ".partial-"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path to make a file or folder at. It takes the name `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".partial-{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])[-8:]}")
+    draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex[:8]}{''.join(path.suffixes[-2:])[-8:]}")
     try:
         yield draft
         draft.replace(path)

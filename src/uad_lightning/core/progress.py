@@ -26,7 +26,7 @@ class ConsoleHandler(logging.Handler):
 class Bar:
     """Progress through `total` steps. It is silent while the package's logger is set above INFO."""
 
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int | None) -> None:
         self._title, self._total = title, total
         self._last_line = time.monotonic()
         self._bar = Progress(
@@ -41,14 +41,14 @@ class Bar:
         )
         self._task = self._bar.add_task(title, total=total, note="")
         if self._bar.disable:
-            log.info("%s (%d)", title, total)
+            log.info("%s (%s)", title, total or "no limit")
         self._bar.start()
 
     def update(self, done: int, note: str = "") -> None:
         self._bar.update(self._task, completed=done, note=note)
         if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            log.info("%s: %d/%d %s", self._title, done, self._total, note)
+            log.info("%s: %d/%s %s", self._title, done, self._total or "?", note)
 
     def close(self) -> None:
         if not self._bar.disable:

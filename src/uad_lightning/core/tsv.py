@@ -32,9 +32,9 @@ def _cell(value: object) -> str:
     return f"{value:.7g}" if isinstance(value, float) else protect(str(value))
 
 
-def write_tsv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """Write `rows` under the union of their keys, with commas if `path` ends in `.csv`. `None` and NaN are `n/a`."""
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+def write_tsv(path: Path, rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> None:
+    """Write `rows` under `columns`, or all their keys; with commas if `path` ends in `.csv`. NaN is `n/a`."""
+    columns = columns or list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
     writer = csv.writer(text, delimiter="," if path.suffix.lower() == ".csv" else "\t", lineterminator="\n")
     writer.writerow(map(protect, columns))

@@ -3,20 +3,25 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import Cohort, ScanRecord
 from uad_lightning.data.cache import cached_cohort
-from uad_lightning.detectors import Detector
+from uad_lightning.detectors import Detector, ScanView
 from uad_lightning.models import Model
+from uad_lightning.pipeline.scoring import Mapper
+from uad_lightning.postprocess import Calibration, control_levels
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.schema import Part
-from uad_lightning.runs.sharing import Worker, is_first_process
-from uad_lightning.runs.store import DetectorStore, fingerprints
+from uad_lightning.runs.sharing import Worker
+from uad_lightning.runs.store import DetectorStore, Method, fingerprints
 from uad_lightning.runs.weights import Weights
 
 CohortLoader = Callable[[Sequence[ScanRecord]], Cohort]
+SCALE_CONTROLS = 10
 
 
 def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, controls: int) -> list[str]:
@@ -39,24 +44,46 @@ def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, contro
 def cohort_loader(run: Run, scratch: Path) -> Iterator[CohortLoader]:
     """Loads scans through the user's cache, or through one in `scratch` that is removed when the work succeeds."""
     data = run.config.data.build()
-    own = scratch / "cache"
+    own = scratch / ".cache"
     yield lambda records: cached_cohort(records, data.reader, run.grid, data.cache_dir or own)
-    if is_first_process() and data.cache_dir is None:
+    if is_first_process():
         shutil.rmtree(own, ignore_errors=True)
 
 
 def fit_detectors(
-    run: Run,
-    weights: Weights,
-    detectors: Mapping[str, Part[Detector]],
-    folder: Path,
-    load: CohortLoader,
-    worker: Worker,
+    run: Run, weights: Weights, methods: Mapping[str, Method], folder: Path, load: CohortLoader, worker: Worker
 ) -> None:
-    """Fit those of `detectors` that `folder` lacks. Every worker calls this, and takes its share."""
-    controls = cache(lambda: load(run.training_controls()))
-    model = weights.model.to(worker.device)
-    for name, part in detectors.items():
-        store = DetectorStore(folder / name, fingerprints(run, weights))
-        if not store.complete:
-            store.write(part, part.build().shards(model, controls(), run.config.seed), worker)
+    """Fit and calibrate those of `methods` that `folder` lacks. Every worker calls this, and takes its share."""
+    stores = {name: DetectorStore(folder / name, fingerprints(run, weights)) for name in methods}
+    stores = {name: store for name, store in stores.items() if not store.complete}
+    if not stores:
+        return
+    controls, (witnesses, calibrating) = load(run.controls("train")), _witnesses(run)
+    model, rate = weights.model.to(worker.device), run.config.evaluation.false_alarm_rate
+
+    def measure(mapper: Mapper, record: ScanRecord) -> tuple[float, tuple[float, float]]:
+        record = run.reference.adopt(record)
+        scan = run.reader.scan(record)
+        scores = mapper.map(ScanView(scan, model, run.config.seed), run.channels, run.reader.tissue(record, scan))
+        return mapper.postprocess.statistic(scores, scan.mask, scan.grid), control_levels(scores, scan.mask)
+
+    def combine(measures: list[Any]) -> Calibration:
+        statistics, levels = zip(*measures, strict=True)
+        return Calibration.of(statistics if calibrating else (), levels)
+
+    for name, store in stores.items():
+        detector = methods[name].detector.build()
+        fits = detector.shards(model, controls, run.config.seed)
+        store.fit(methods[name], fits, worker)
+        mapper = Mapper(detector, methods[name].postprocess, partial(store.shards, len(fits)))
+        store.calibrate([partial(measure, mapper, record) for record in witnesses], combine, rate, worker)
+
+
+def _witnesses(run: Run) -> tuple[list[ScanRecord], bool]:
+    """The controls that set the colour scale, and whether they may set the threshold too: only `calibration` may.
+
+    Each participant counts once, as a person's sessions are not independent.
+    """
+    if records := run.controls("calibration"):
+        return list({record.participant_id: record for record in reversed(records)}.values()), True
+    return (run.controls("val") or run.controls("train"))[:SCALE_CONTROLS], False

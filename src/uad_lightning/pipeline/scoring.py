@@ -1,23 +1,49 @@
-"""The one path from a scan to its anomaly maps."""
+"""The one path from a scan to its anomaly maps and what is found in them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
+from uad_lightning.core.findings import Finding
 from uad_lightning.core.records import Scan
-from uad_lightning.detectors import ScanView
+from uad_lightning.detectors import Arrays, Detector, ScanView
 from uad_lightning.detectors.base import UNSCORED
+from uad_lightning.postprocess import Atlas, Calibration, Postprocess, describe_clusters
 from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
 from uad_lightning.runs.weights import Weights
 
 
+@dataclass(frozen=True)
+class Mapper:
+    """A fitted detector with its post-processing. Calibration and scoring both get their maps here."""
+
+    detector: Detector
+    postprocess: Postprocess
+    shards: Callable[[], Iterable[Arrays]]
+
+    def map(self, view: ScanView, channels: list[str], tissue: np.ndarray | None) -> np.ndarray:
+        """A finite float32 map `[z, y, x]`. Voxels with no score get the map's lowest."""
+        scan, scores = view.scan, self.detector.score(view, self.shards())
+        scored = scores[scores != UNSCORED]
+        if not scored.size:
+            raise UserError(f"{scan.name}: its brain does not overlap the training controls'. Register it to them.")
+        if not np.isfinite(scored).all():
+            raise UserError(f"{scan.name}: a detector gave NaN or infinite scores. Check the scan's intensities.")
+        lowest = scored.min()
+        volume = np.full(scan.mask.shape, lowest, dtype=np.float32)
+        volume.ravel()[view.voxels] = np.maximum(scores, lowest)
+        return self.postprocess.filter(volume, scan, channels, tissue)
+
+
 class Scorer:
-    """A model with the detectors that `folder` holds for it. A scan's maps depend on nothing else."""
+    """A model with the detectors that `folder` holds for it. A scan's findings depend on nothing else."""
 
     def __init__(self, run: Run, weights: Weights, folder: Path, trust: bool) -> None:
         self.run, self.weights = run, weights
@@ -27,22 +53,27 @@ class Scorer:
                 f"The detector {missing[0]} is missing from {folder}. Fit it with `uad fit {run.path} --detector "
                 f"{missing[0]}`."
             )
-        self._stores = {name: DetectorStore(folder / name, fingerprints(run, weights)) for name in self.names}
-        self._detectors = {name: store.part(trust).build() for name, store in self._stores.items()}
-        self._arrays = {name: store.verify() for name, store in self._stores.items()}
-        self.digest = digest({name: store.manifest() for name, store in self._stores.items()})
+        self._rate = run.config.evaluation.false_alarm_rate
+        self._atlas = Atlas.for_brain(run.reference.mask, run.grid)
+        self._parts, manifests = {}, {}
+        for name in self.names:
+            store = DetectorStore(folder / name, fingerprints(run, weights))
+            manifest, method = store.manifest(), store.method(trust)
+            mapper = Mapper(method.detector.build(), method.postprocess, partial(store.shards, len(manifest["shards"])))
+            self._parts[name], manifests[name] = (mapper, Calibration.from_json(manifest["calibration"])), manifest
+        self.digest = digest([manifests, self._rate, run.config.seed])
 
-    def score(self, scan: Scan) -> Iterator[tuple[str, np.ndarray]]:
-        """Each detector's name and finite float32 map `[z, y, x]`. Voxels with no score get the map's lowest."""
-        view = ScanView(scan, self.weights.model, self.run.config.seed)
-        for name, detector in self._detectors.items():
-            scores = detector.score(view, self._stores[name].shards(self._arrays[name]))
-            scored = scores[scores != UNSCORED]
-            if not scored.size:
-                raise UserError(f"{scan.name}: its brain does not overlap the training controls'. Register it to them.")
-            if not np.isfinite(scored).all():
-                raise UserError(f"{scan.name}: the detector {name} gave NaN or infinite scores. Check its intensities.")
-            lowest = scored.min()
-            volume = np.full(scan.mask.shape, lowest, dtype=np.float32)
-            volume.ravel()[view.voxels] = np.maximum(scores, lowest)
-            yield name, volume
+    @property
+    def note(self) -> str | None:
+        """Why there is no threshold, if there is none. All detectors are calibrated on the same controls."""
+        return self._parts[self.names[0]][1].verdict(0.0, self._rate).note
+
+    def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
+        view, findings = ScanView(scan, self.weights.model, self.run.config.seed), {}
+        for name, (mapper, calibration) in self._parts.items():
+            scores = mapper.map(view, self.run.channels, tissue)
+            verdict = calibration.verdict(mapper.postprocess.statistic(scores, scan.mask, scan.grid), self._rate)
+            labels = mapper.postprocess.label(scores, scan.mask, scan.grid, verdict.threshold)
+            clusters = describe_clusters(labels, scores, scan.grid, self._atlas and self._atlas.regions(labels))
+            findings[name] = Finding(scores, labels, clusters, verdict, calibration.scale)
+        return findings

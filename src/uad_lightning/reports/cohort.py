@@ -1,18 +1,25 @@
-"""The evaluation's page: metrics, and each scan's maps on one colour scale."""
+"""The pages of an evaluation or prediction: one for each scan, and the cohort page that links them."""
 
-from dataclasses import dataclass
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
 
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
-
-from uad_lightning.core.files import write_text
+from uad_lightning.core.files import atomic, write_text
+from uad_lightning.core.findings import ScanResult
+from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.pipeline.evaluation import Evaluation, Evaluator
-from uad_lightning.reports.pictures import data_uri, overlay
+from uad_lightning.pipeline.batch import Batch
+from uad_lightning.pipeline.results import Results, ResultsFolder
+from uad_lightning.pipeline.scoring import Scorer
+from uad_lightning.reports.pages import render
+from uad_lightning.reports.patient import write_patient_page
+from uad_lightning.reports.pictures import preview
+from uad_lightning.runs.sharing import Worker
 
-MAX_PICTURED = {"patients": 60, "controls": 6}
-METRIC_TITLES = {
+PAGE = "report.html"
+MAX_PICTURES = 100
+VOXEL_TITLES = {
     "auroc": "AU ROC",
     "auroc30": "AU ROC 30",
     "aupr": "AU PR",
@@ -21,45 +28,60 @@ METRIC_TITLES = {
     "aupro30": "AU PRO 30",
     "best_dice": "Best Dice (oracle)",
 }
-
-_PAGES = Environment(loader=PackageLoader("uad_lightning.reports"), autoescape=True, undefined=StrictUndefined)
-_PAGES.filters["figure"] = lambda value: f"{value:.3f}" if np.isfinite(value) else "n/a"
-_PAGES.filters["data_uri"] = data_uri
-
-
-@dataclass(frozen=True)
-class Card:
-    """One scan's pictures, by caption."""
-
-    record: ScanRecord
-    pictures: dict[str, Image.Image]
+THRESHOLD_TITLES = {
+    "controls_flagged": "Controls flagged",
+    "patients_flagged": "Patients flagged",
+    "dice": "Dice",
+    "lesion_sensitivity": "Lesions found",
+    "lesion_precision": "Clusters on lesions",
+    "false_clusters": "False clusters per scan",
+}
 
 
-def draw_cards(evaluator: Evaluator) -> list[Card]:
-    """Patients, then a few controls. A detector's colour scale comes from the controls, where there are any."""
-    controls = [i for i, record in enumerate(evaluator.records) if record.group == "control"]
-    patients = [i for i, record in enumerate(evaluator.records) if record.group != "control"]
-    references = [evaluator.preview(i).quantiles for i in (controls or patients)[: MAX_PICTURED["patients"]]]
-    scales = {name: tuple(np.median([one[name] for one in references], axis=0)) for name in evaluator.scorer.names}
-    size = evaluator.scorer.run.grid.voxel_size[1:]
+def scan_name(row: Mapping[str, Any]) -> str:
+    return ScanRecord(row["participant_id"], {}, row["session_id"]).name
+
+
+def score_and_report(
+    scorer: Scorer, records: Sequence[ScanRecord], folder: ResultsFolder, worker: Worker, register: bool = False
+) -> Results:
+    """All workers score scans and write their pages. Rank zero then writes the tables and the cohort page."""
+    model = scorer.run.config.model.kind.__name__
+
+    def present(result: ScanResult) -> None:
+        write_patient_page(folder.page(result.record.name), result, model, f"../{PAGE}")
+        with atomic(folder.picture(result.record.name)) as draft:
+            preview(result).save(draft, compress_level=3)
+
+    Batch(scorer, folder, present, register).score(records, worker)
+    results = folder.collect()
+    if worker.rank == 0:
+        folder.write(results)
+        if scorer.note:
+            log.warning("%s", scorer.note)
+        _write_cohort_page(scorer, model, results, folder)
+    return results
+
+
+def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: ResultsFolder) -> None:
+    main = [row for row in results.rows if row["detector"] == scorer.names[0]]
     cards = []
-    for preview in map(evaluator.preview, patients[: MAX_PICTURED["patients"]] + controls[: MAX_PICTURED["controls"]]):
-        maps = {
-            name: overlay(preview.image, size, s, scales[name], preview.lesion) for name, s in preview.scores.items()
-        }
-        cards.append(Card(preview.record, {"the scan": overlay(preview.image, size), **maps}))
-    return cards
-
-
-def write_report(evaluator: Evaluator, evaluation: Evaluation, cards: list[Card]) -> None:
-    page = _PAGES.get_template("cohort.html").render(
-        model=evaluator.scorer.run.config.model.kind.__name__,
-        channels=evaluator.scorer.run.channels,
-        scans=len(evaluator.records),
-        has_controls=any(record.group == "control" for record in evaluator.records),
-        titles=METRIC_TITLES,
-        summary=[row for row in evaluation.summary if row["scans"]],
-        rows=[row for row in evaluation.rows if np.isfinite(row["auroc"])],
+    for row in sorted(main, key=lambda row: (row["group"] == "control", row["p_value"] or 1)):
+        name, picture = scan_name(row), None
+        if len(cards) < MAX_PICTURES and folder.picture(name).exists():
+            picture = base64.b64encode(folder.picture(name).read_bytes()).decode()
+        link = quote(folder.page(name).relative_to(folder.path).as_posix())
+        cards.append(row | {"name": name, "link": link, "picture": picture})
+    page = render(
+        "cohort.html",
+        model=model,
+        channels=scorer.run.channels,
+        detector=scorer.names[0],
+        rate=scorer.run.config.evaluation.false_alarm_rate,
+        note=scorer.note,
         cards=cards,
+        summary=sorted(results.summary, key=lambda row: row["scope"]) if folder.kind == "evaluation" else [],
+        voxel_titles=VOXEL_TITLES,
+        threshold_titles=THRESHOLD_TITLES,
     )
-    write_text(evaluation.folder / "report.html", page)
+    write_text(folder.path / PAGE, page)

@@ -1,15 +1,34 @@
 """Pictures of slices and patches."""
 
-import base64
-import io
-
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-SLICE_HEIGHT = 327
+from uad_lightning.core.findings import ScanResult
+from uad_lightning.core.geometry import Region
+
+SLICE_HEIGHT = 260
 OUTLINE = (0, 230, 255)
 HEAT = colormaps["autumn"]
+
+
+def preview(result: ScanResult) -> Image.Image:
+    """One slice, plain and under the main detector's map: that with the most lesion, else the first cluster's peak."""
+    scan, finding = result.scan, next(iter(result.findings.values()))
+    if result.lesion is not None and result.lesion.any():
+        z = int(result.lesion.sum(axis=(1, 2)).argmax())
+    else:
+        z = finding.clusters[0].peak_zyx[0] if finding.clusters else int(scan.mask.sum(axis=(1, 2)).argmax())
+    plane = Region.of(scan.mask).box[1:]
+    at = (z, *plane)
+    image, size = (
+        scan.image[0][at] / (np.quantile(scan.image[0][scan.mask][::16], 0.999) or 1),
+        scan.grid.voxel_size[1:],
+    )
+    lesion = None if result.lesion is None else result.lesion[at]
+    return Image.fromarray(
+        np.hstack([overlay(image, size), overlay(image, size, finding.scores[at], finding.scale, lesion)])
+    )
 
 
 def overlay(
@@ -19,7 +38,7 @@ def overlay(
     scale: tuple[float, float] = (0, 1),
     lesion: np.ndarray | None = None,
 ) -> Image.Image:
-    """An axial slice `[y, x]` with the front at the top and the subject's left on the left.
+    """An axial slice `[y, x]` as radiologists view it: the front at the top, and the subject's right on the left.
 
     `scores` fade in from transparent at `scale[0]` to opaque yellow at `scale[1]`, and `lesion` is outlined.
     """
@@ -32,7 +51,7 @@ def overlay(
     size = (round(SLICE_HEIGHT * width / height), SLICE_HEIGHT)
 
     def enlarge(pixels: np.ndarray) -> np.ndarray:
-        return np.array(Image.fromarray(pixels[::-1]).resize(size, Image.Resampling.NEAREST))
+        return np.array(Image.fromarray(pixels[::-1, ::-1]).resize(size, Image.Resampling.NEAREST))
 
     pixels = enlarge((rgb * 255).round().astype(np.uint8))
     if lesion is not None:
@@ -46,9 +65,3 @@ def patch_sheet(patches: np.ndarray, rebuilt: np.ndarray) -> Image.Image:
     tiles = np.pad(np.stack([patches, rebuilt], axis=2)[..., ::-1, :], [(0, 0)] * 3 + [(1, 1)] * 2, constant_values=1)
     sheet = tiles.transpose(1, 2, 3, 0, 4).reshape(-1, len(tiles) * tiles.shape[-1])
     return Image.fromarray((sheet.clip(0, 1) * 255).astype(np.uint8).repeat(4, axis=0).repeat(4, axis=1))
-
-
-def data_uri(picture: Image.Image) -> str:
-    encoded = io.BytesIO()
-    picture.save(encoded, "png", compress_level=3)
-    return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -6,70 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import torch
 import yaml
-from pydantic import AfterValidator, NonNegativeInt
+from pydantic import Field
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.settings import Count, Positive, Seed
+from uad_lightning.core.settings import Seed
 from uad_lightning.data.module import CohortDataModule
 from uad_lightning.detectors import Detector
 from uad_lightning.models import Model
+from uad_lightning.postprocess import Postprocess
 from uad_lightning.runs import sources
 from uad_lightning.runs.schema import NULLS, Part, dump, resolve
+from uad_lightning.runs.trainer import TrainerSettings
 
 Overrides = Mapping[str, Any]
 """Settings by dotted name, such as `{"trainer.max_steps": 100}`."""
 
 RIVALS = ("blind",)
 """Detectors that every run has, so that every evaluation shows them."""
-
-
-def _duration(text: str) -> str:
-    if not re.fullmatch(r"\d{1,3}(:\d{1,6}){3}", text) or not text.strip("0:"):
-        raise ValueError("it should be DAYS:HOURS:MINUTES:SECONDS and above zero, such as 00:00:05:00")
-    return text
-
-
-@dataclass(frozen=True)
-class TrainerSettings:
-    """Arguments of Lightning's `Trainer`, under the same names."""
-
-    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
-    devices: Count | list[NonNegativeInt] | Literal["auto"] = 1
-    num_nodes: Count = 1
-    strategy: Literal["auto", "ddp"] = "auto"
-    precision: Literal["32-true", "32", 32, "bf16-mixed", "16-mixed"] = "32-true"
-    max_epochs: Count = 10
-    max_steps: Count | None = None
-    max_time: Annotated[str, AfterValidator(_duration)] | None = None
-    limit_train_batches: Count | None = None
-    limit_val_batches: Count | None = None
-    gradient_clip_val: Positive | None = None
-    deterministic: bool = False
-    log_every_n_steps: Count = 50
-    enable_progress_bar: bool = True
-
-    def hardware(self) -> dict[str, Any]:
-        """The arguments that choose devices. `auto` is CUDA or the CPU: Apple's MPS lacks the float64 we need."""
-        found = torch.cuda.device_count()
-        if self.accelerator == "cpu" or (self.accelerator == "auto" and not found):
-            if isinstance(self.devices, list):
-                raise UserError("trainer.devices lists GPUs, but this runs on the CPU. Give a number of processes.")
-            accelerator = "cpu"
-        else:
-            wanted = max(self.devices, default=0) + 1 if isinstance(self.devices, list) else self.devices
-            if found < (1 if wanted == "auto" else wanted):
-                raise UserError(
-                    f"trainer.accelerator and trainer.devices ask for GPUs ({self.devices}), but torch finds {found}."
-                )
-            accelerator = "cuda"
-        return {
-            "accelerator": accelerator,
-            "devices": self.devices,
-            "num_nodes": self.num_nodes,
-            "strategy": self.strategy,
-        }
 
 
 @dataclass(frozen=True)
@@ -85,8 +39,16 @@ class TrackerSettings:
 
 @dataclass(frozen=True)
 class EvaluationSettings:
-    """`after_training` is the split that training scores once its detectors are fitted."""
+    """How scans are judged.
 
+    Args:
+        false_alarm_rate: The share of healthy scans that may be flagged.
+        allow_unlike: Accept scans that are unlike the training controls, whose maps may then mean nothing.
+        after_training: The split that training scores once its detectors are fitted.
+    """
+
+    false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    allow_unlike: bool = False
     after_training: Literal["val", "test", "none"] = "val"
 
 
@@ -98,7 +60,8 @@ class Config:
     data: Part[CohortDataModule]
     detectors: dict[str, Part[Detector]]
     seed: Seed = 0
-    trainer: TrainerSettings = TrainerSettings()
+    postprocess: Postprocess = Postprocess()  # noqa: RUF009
+    trainer: TrainerSettings = TrainerSettings()  # noqa: RUF009
     tracker: TrackerSettings = TrackerSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
 
@@ -112,13 +75,18 @@ def load_config(source: str | Path, overrides: Overrides | None = None, trust: b
 
 
 def resolve_config(tree: sources.Tree, overrides: Overrides | None, trust: bool) -> Config:
-    changes = sources.anchor_paths(sources.nest(overrides or {}), Path.cwd())
-    tree = sources.merge(_expand_detectors(tree), _expand_detectors(changes))
+    changes = sources.settle(sources.nest(overrides or {}), Path.cwd())
+    tree = sources.merge(tree, changes)
     if isinstance(tree.get("detectors"), dict):
         chosen = {name: entry for name, entry in tree["detectors"].items() if entry not in NULLS}
-        tree["detectors"] = chosen | {name: sources.load(name, sources.DETECTORS) for name in RIVALS}
-        for name in chosen:
+        rivals = {name: sources.load(name, sources.DETECTORS) for name in RIVALS}
+        tree["detectors"] = chosen | rivals
+        if "default" not in chosen:
+            raise UserError("detectors.default is missing. It is the main detector: set it to one such as loc.")
+        for name, entry in chosen.items():
             check_detector_name(name, taken=set(tree["detectors"]) - {name})
+            if entry != rivals.get(name, entry):
+                raise UserError(f"detectors.{name} is a rival that every run has, and it takes no settings.")
     return resolve(Config, tree, trust=trust)
 
 
@@ -133,14 +101,3 @@ def check_detector_name(name: str, taken: set[str]) -> None:
         raise UserError(f"The detector name {name!r} becomes a folder name. Use up to 64 letters, digits, - and _.")
     if name not in taken and name.lower() in map(str.lower, taken):
         raise UserError(f"The detector name {name!r} differs from another only in letter case. Choose another.")
-
-
-def _expand_detectors(tree: sources.Tree) -> sources.Tree:
-    """A detector may be given as the name of a detector preset."""
-    detectors = tree.get("detectors")
-    if not isinstance(detectors, dict):
-        return tree
-    named = {name: entry for name, entry in detectors.items() if isinstance(entry, str) and entry not in NULLS}
-    return tree | {
-        "detectors": detectors | {name: sources.load(entry, sources.DETECTORS) for name, entry in named.items()}
-    }

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -12,25 +13,28 @@ from uad_lightning.core.files import digest, read_json, write_json, write_text
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
+from uad_lightning.data.checks import check_scans
 from uad_lightning.data.images import image_digest
-from uad_lightning.data.scans import scan_digest
+from uad_lightning.data.reference import Reference
+from uad_lightning.data.scans import ScanReader, scan_digest
 from uad_lightning.data.table import read_table, write_table
+from uad_lightning.preprocess import Recipe
 from uad_lightning.runs import sources
 from uad_lightning.runs.config import Config, Overrides, resolve_config
 from uad_lightning.runs.schema import dump
 from uad_lightning.runs.sharing import lock
 
 FORMAT = 1
-MANIFEST, CONFIG, SUBJECTS = "run.json", "config.yaml", "subjects.tsv"
+MANIFEST, CONFIG, SUBJECTS, REFERENCE = "run.json", "config.yaml", "subjects.tsv", "reference"
 EVALUATION_FOLDERS = {"val": "validation", "test": "evaluation"}
 OWN_NAMES = (
     CONFIG,
     SUBJECTS,
+    REFERENCE,
     "metrics.csv",
     "checkpoints",
     "detectors",
     "pictures",
-    "cache",
     *EVALUATION_FOLDERS.values(),
 )
 
@@ -42,6 +46,7 @@ LOCAL_DEFAULTS = {
     "tracker.mode": "offline",
     "tracker.subject_data": False,
     "data.cache_dir": None,
+    "evaluation.allow_unlike": False,
 }
 """Settings that belong to a machine and its user. A stored run never chooses them for whoever opens it."""
 ADJUSTABLE = (
@@ -51,9 +56,10 @@ ADJUSTABLE = (
     "tracker.name",
     "data.lesion_labels",
     "data.ignore_labels",
+    "evaluation.false_alarm_rate",
 )
 """What a command may override when it opens a run."""
-FREE_ON_RESUME = ("data.subjects", "data.cache_dir", "trainer.enable_progress_bar", "tracker.")
+FREE_ON_RESUME = (*LOCAL_DEFAULTS, "data.subjects", "trainer.enable_progress_bar", "tracker.")
 """What may differ when training is repeated. The subjects are compared by content instead."""
 
 
@@ -78,8 +84,9 @@ class Run:
         with lock(path, "start"):
             if not (path / MANIFEST).exists():
                 write_json(path / MANIFEST, _new_manifest(records, grid))
+            # The same scans may have moved, or gained lesion masks.
+            write_table(path / SUBJECTS, records)
             if not (path / CONFIG).exists():
-                write_table(path / SUBJECTS, records)
                 write_text(path / CONFIG, config.to_yaml())
         return cls(path, config, _read_manifest(path))
 
@@ -125,9 +132,35 @@ class Run:
             del local["tracker.mode"]
         return cls(folder, resolve_config(stored, {**local, **(overrides or {})}, trust), manifest)
 
+    @classmethod
+    def open_finished(cls, path: Path, overrides: Overrides | None, trust: bool) -> Self:
+        """For commands that use the run's own detectors, which belong to its best weights."""
+        run = cls.open(path, overrides, trust)
+        if path.is_file():
+            raise UserError(f"{path} is a file, and this command uses a run's best weights. Give {run.path} instead.")
+        if not run.finished:
+            raise UserError(
+                f"{path} has not finished training. Repeat its train command, or evaluate one of its checkpoints."
+            )
+        return run
+
     @property
     def grid(self) -> Grid:
         return Grid.from_json(self.manifest["grid"])
+
+    @cached_property
+    def reader(self) -> ScanReader:
+        return self.config.data.build().reader
+
+    @cached_property
+    def reference(self) -> Reference:
+        """What the training controls look like. It is stored the first time that it is needed."""
+        folder = self.path / REFERENCE
+        if not folder.exists():
+            with lock(self.path, REFERENCE):
+                if not folder.exists():
+                    return Reference.build(self.controls("train"), self.reader, folder)
+        return Reference.load(folder)
 
     @property
     def channels(self) -> list[str]:
@@ -149,12 +182,6 @@ class Run:
     def detectors(self) -> Path:
         return self.path / "detectors"
 
-    def require_finished(self) -> None:
-        if not self.finished:
-            raise UserError(
-                f"{self.path} has not finished training. Repeat its train command, or evaluate one of its checkpoints."
-            )
-
     def finish(self) -> Self:
         finished = replace(self, manifest=self.manifest | {"finished": True})
         write_json(self.path / MANIFEST, finished.manifest)
@@ -163,17 +190,26 @@ class Run:
     def records(self) -> list[ScanRecord]:
         return read_table(self.path / SUBJECTS, self.channels)
 
-    def training_controls(self) -> list[ScanRecord]:
-        """The training rows, once their files are known to be those that the run learnt from."""
-        records = [record for record in self.records() if record.split == "train"]
+    def check(self, source: object, records: Sequence[ScanRecord], earlier_faults: Sequence[str] = ()) -> None:
+        """Raise, in one message, all the reasons why this run cannot score `records`."""
+        reference = None if self.config.evaluation.allow_unlike else self.reference
+        check_scans(source, list(map(self.reference.adopt, records)), self.reader, self.grid, earlier_faults, reference)
+
+    def controls(self, split: str) -> list[ScanRecord]:
+        """The controls of a split other than `test`, once their files are known to be those that the run began with."""
+        records = controls_in(self.records(), split)
         remedy = f"Fitting a detector needs them: restore them, or correct their paths in {self.path / SUBJECTS}."
         try:
-            same = _subjects_digest(records) == self.manifest["training_scans"]
+            same = _subjects_digest(records) == self.manifest["controls"][split]
         except (OSError, UserError) as error:
-            raise UserError(f"The run's training scans cannot be read ({error}). {remedy}") from error
+            raise UserError(f"The run's {split} scans cannot be read ({error}). {remedy}") from error
         if not same:
-            raise UserError(f"The run's training scans have changed since it was trained. {remedy}")
+            raise UserError(f"The run's {split} scans have changed since it was trained. {remedy}")
         return records
+
+
+def controls_in(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
+    return [record for record in records if record.split == split and record.group == "control"]
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
@@ -194,7 +230,8 @@ def _new_manifest(records: Sequence[ScanRecord], grid: Grid) -> dict[str, Any]:
         "channels": list(records[0].channels),
         "grid": grid.to_json(),
         "subjects": _subjects_digest(records),
-        "training_scans": _subjects_digest([record for record in used if record.split == "train"]),
+        "controls": {split: _subjects_digest(controls_in(used, split)) for split in ("train", "val", "calibration")},
+        "recipe": Recipe.of(controls_in(used, "train")).to_json(),
         "used_participants": sorted({record.participant_id for record in used}),
         "used_files": sorted(thread_map(image_digest, {path for record in used for path in record.channels.values()})),
     }

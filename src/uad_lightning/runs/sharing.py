@@ -6,18 +6,19 @@ but is never damaged.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
 from lightning_fabric import Fabric
-from pytorch_lightning.utilities import rank_zero_only
+from torch import distributed
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.progress import Bar
-from uad_lightning.runs.config import TrainerSettings
+from uad_lightning.core.ranks import is_first_process
+from uad_lightning.runs.trainer import TrainerSettings
 
 LOCKS = ".locks"
 
@@ -39,16 +40,18 @@ class Job:
     run: Callable[[], None]
 
 
-def is_first_process() -> bool:
-    """Whether this is rank zero. The launcher's environment says so even before a trainer exists."""
-    return getattr(rank_zero_only, "rank", 0) == 0
-
-
 def launch(settings: TrainerSettings) -> Worker:
     """Start a process for each device, as a trainer would, for work that has no training loop."""
     fabric = Fabric(**settings.hardware())
+    if _in_group():  # An earlier call in this script started them.
+        device = torch.device("cuda", torch.cuda.current_device()) if fabric.device.type == "cuda" else fabric.device
+        return Worker(distributed.get_rank(), distributed.get_world_size(), device)
     fabric.launch()
     return Worker(fabric.global_rank, fabric.world_size, fabric.device)
+
+
+def _in_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
 
 
 def lock(folder: Path, name: str) -> FileLock:
@@ -58,22 +61,22 @@ def lock(folder: Path, name: str) -> FileLock:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Keep other commands from writing to `folder`. Rank zero holds it for all ranks."""
-    if not is_first_process():
+    """Keep other commands from writing to `folder`. Rank zero holds it for all ranks, and they leave together."""
+    with ExitStack() as held:
+        try:
+            if is_first_process():
+                held.enter_context(lock(folder, "command").acquire(blocking=False))
+        except Timeout:
+            raise UserError(f"Another command is writing to {folder}. Wait for it, or choose another --out.") from None
         yield
-        return
-    try:
-        held = lock(folder, "command").acquire(blocking=False)
-    except Timeout:
-        raise UserError(
-            f"Another command is writing to {folder}. Wait for it to end, or choose another --out."
-        ) from None
-    with held:
-        yield
+    if _in_group():
+        distributed.barrier()
 
 
 def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str) -> None:
     """Return when all jobs are done. A worker does its own share, then what others have not begun, then waits."""
+    if not jobs:
+        return
     own = list(range(worker.rank, len(jobs), worker.count))
     left = dict.fromkeys(own + list(reversed(range(len(jobs)))))
     bar = Bar(title, len(jobs))

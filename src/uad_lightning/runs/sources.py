@@ -1,5 +1,6 @@
 """Where settings come from: presets, YAML files and dotted overrides. They merge into one plain tree."""
 
+import os
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 DETECTORS = PRESETS / "detectors"
 PATH_SETTINGS = ("subjects", "cache_dir")
+SECTIONS = ("data", "detectors", "trainer")
 MAX_CONFIG_BYTES = 2**20
 
 
@@ -44,12 +46,12 @@ def preset_files(folder: Path = PRESETS) -> dict[str, Path]:
 def load(source: str | Path, presets: Path = PRESETS, _chain: tuple[Path, ...] = ()) -> Tree:
     """The tree of a preset or a YAML file, on top of whatever it `extends`. Its paths are relative to the file."""
     known = preset_files(presets)
-    path = known.get(str(source)) or (_chain[-1].parent / source if _chain else Path(source)).expanduser().resolve()
+    path = known.get(str(source)) or _locate(source, _chain[-1].parent if _chain else Path.cwd()).resolve()
     if not path.is_file():
-        raise UserError(f"{str(source)!r} is neither a preset nor a file. {suggest(str(source), known)}")
+        raise UserError(f"{str(source)!r} is neither a preset nor a file. {suggest(Path(source).name, known)}")
     if path in _chain:
         raise UserError(f"{path} extends itself.")
-    tree = anchor_paths(read_yaml(path), path.parent)
+    tree = settle(read_yaml(path), path.parent)
     parent = tree.pop("extends", None)
     return merge(load(str(parent), presets, (*_chain, path)) if parent else {}, tree)
 
@@ -92,10 +94,23 @@ def merge(base: Tree, changes: Tree) -> Tree:
     return merged
 
 
-def anchor_paths(tree: Tree, folder: Path) -> Tree:
-    """Make the tree's paths absolute, taking them as relative to `folder`."""
-    data = tree.get("data")
-    if not isinstance(data, dict):
-        return tree
-    given = [name for name in PATH_SETTINGS if isinstance(data.get(name), str | Path) and data[name] not in NULLS]
-    return merge(tree, {"data": {name: (folder / Path(data[name]).expanduser()).absolute() for name in given}})
+def settle(tree: Tree, folder: Path) -> Tree:
+    """Make one source's tree ready to merge. Its paths are relative to `folder`.
+
+    Paths become absolute, and a detector given by name becomes its section. A source that sets `max_steps` alone
+    lifts the limit on epochs that it inherits, which would otherwise stop training before that step.
+    """
+    data, detectors, trainer = (tree[name] if isinstance(tree.get(name), dict) else {} for name in SECTIONS)
+    for name in PATH_SETTINGS:
+        if isinstance(data.get(name), str | Path) and data[name] not in NULLS:
+            data[name] = _locate(data[name], folder)
+    for name, entry in detectors.items():
+        if isinstance(entry, str) and entry not in NULLS:
+            detectors[name] = load(entry if entry in preset_files(DETECTORS) else _locate(entry, folder), DETECTORS)
+    if trainer.get("max_steps") not in NULLS:
+        trainer.setdefault("max_epochs", None)
+    return tree
+
+
+def _locate(path: str | Path, folder: Path) -> Path:
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises on a name such as ~draft

@@ -5,19 +5,37 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import atomic, digest, read_json, write_json
+from uad_lightning.core.files import DRAFT, atomic, digest, read_json, write_json
 from uad_lightning.detectors import Arrays, Detector
+from uad_lightning.postprocess import Calibration, Postprocess
+from uad_lightning.runs.config import RIVALS, Config
 from uad_lightning.runs.folder import FORMAT, Run, check_format
 from uad_lightning.runs.schema import Part, dump, resolve
 from uad_lightning.runs.sharing import Job, Worker, lock, share
 from uad_lightning.runs.weights import Weights
 
-MANIFEST, PLAN = "manifest.json", "plan.json"
+MANIFEST, PLAN, MEASURES = "manifest.json", "plan.json", "measures"
+
+
+@dataclass(frozen=True)
+class Method:
+    """A detector and the post-processing of its maps. A threshold holds only for the two together."""
+
+    detector: Part[Detector]
+    postprocess: Postprocess
+
+    @classmethod
+    def all_in(cls, config: Config) -> dict[str, Self]:
+        """A rival is not post-processed, since excluding CSF would let it look at the scan."""
+        return {
+            name: cls(part, Postprocess() if name in RIVALS else config.postprocess)
+            for name, part in config.detectors.items()
+        }
 
 
 def fingerprints(run: Run, weights: Weights) -> dict[str, str]:
@@ -29,9 +47,14 @@ def fingerprints(run: Run, weights: Weights) -> dict[str, str]:
     }
 
 
+def stored_names(folder: Path) -> list[str]:
+    """The complete detectors in `folder`."""
+    return sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}"))
+
+
 @dataclass(frozen=True)
 class DetectorStore:
-    """The folder of one detector."""
+    """The folder of one detector. To fill it, every worker calls `fit`, then `calibrate`."""
 
     folder: Path
     fingerprints: dict[str, str]
@@ -41,59 +64,73 @@ class DetectorStore:
         return (self.folder / MANIFEST).exists()
 
     def manifest(self) -> dict[str, Any]:
-        """Refuses a detector that was fitted for something else."""
+        """Refuses a detector that was fitted for something else, or whose files are not as they were written."""
         manifest = read_json(self.folder / MANIFEST)
         check_format(manifest, self.folder)
+        remedy = f"Restore the run's files, or delete {self.folder} and fit it again with `uad fit`."
         for name, expected in self.fingerprints.items():
             if manifest[name] != expected:
                 raise UserError(
-                    f"The detector in {self.folder} was fitted on other {name} than the run has now. Restore the "
-                    "run's files, or delete that folder and fit it again with `uad fit`."
+                    f"The detector {self.folder.name} was fitted on other {name} than the run has. {remedy}"
                 )
+        if manifest["shards"] != self._sizes(len(manifest["shards"])):
+            raise UserError(f"A file of the detector {self.folder.name} is missing or cut short. {remedy}")
         return manifest
 
-    def part(self, trust: bool) -> Part[Detector]:
-        return resolve(Part[Detector], self.manifest()["detector"], f"detectors.{self.folder.name}", trust)
+    def method(self, trust: bool) -> Method:
+        return resolve(Method, self.manifest()["method"], f"detectors.{self.folder.name}", trust)
 
-    def write(self, part: Part[Detector], fits: Sequence[Callable[[], Arrays]], worker: Worker) -> None:
-        """Do this worker's share of the `fits` that are not yet stored. Returns when the detector is complete."""
-        plan = {"format": FORMAT, **self.fingerprints, "detector": dump(part), "shards": len(fits)}
+    def shards(self, count: int) -> Iterator[Arrays]:
+        """Map one shard at a time, which bounds both memory and open files."""
+        for index in range(count):
+            yield {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in self._arrays(index)}
+
+    def fit(self, method: Method, fits: Sequence[Callable[[], Arrays]], worker: Worker) -> None:
+        """Store the result of each of `fits`. What an interrupted fit of the same method left is kept."""
+        plan = {"format": FORMAT, **self.fingerprints, "method": dump(method), "shards": len(fits)}
         with lock(self.folder, "manifest"):
             if self.complete:
                 return
             if not (self.folder / PLAN).exists() or read_json(self.folder / PLAN) != plan:
-                for leftover in self.folder.glob("shard-*"):
+                for leftover in [*self.folder.glob("shard-*"), *self.folder.glob(MEASURES)]:
                     shutil.rmtree(leftover)
                 write_json(self.folder / PLAN, plan)
         jobs = [Job(self._shard(i).exists, partial(self._write_shard, i, fit)) for i, fit in enumerate(fits)]
-        if jobs:
-            share(jobs, self.folder, worker, f"Fitting detector {self.folder.name}")
+        share(jobs, self.folder, worker, f"Fitting detector {self.folder.name}")
+
+    def calibrate(
+        self,
+        measures: Sequence[Callable[[], Any]],
+        combine: Callable[[list[Any]], Calibration],
+        rate: float,
+        worker: Worker,
+    ) -> None:
+        """Take each control's measure, which JSON can hold, and complete the detector with their combination."""
+
+        def job(path: Path, measure: Callable[[], Any]) -> Job:
+            return Job(lambda: path.exists() or self.complete, lambda: write_json(path, measure()))
+
+        paths = [self.folder / MEASURES / f"{index}.json" for index in range(len(measures))]
+        share(list(map(job, paths, measures)), self.folder, worker, f"Calibrating detector {self.folder.name}")
         with lock(self.folder, "manifest"):
-            if not self.complete:
-                sizes = [{p.stem: p.stat().st_size for p in sorted(self._shard(i).iterdir())} for i in range(len(fits))]
-                write_json(self.folder / MANIFEST, plan | {"shards": sizes})
-            (self.folder / PLAN).unlink(missing_ok=True)
-
-    def verify(self) -> list[list[str]]:
-        """The names of each shard's arrays, once every file is known to have the size that was written."""
-        shards = self.manifest()["shards"]
-        for index, sizes in enumerate(shards):
-            for name, size in sizes.items():
-                path = self._shard(index) / f"{name}.npy"
-                if not path.is_file() or path.stat().st_size != size:
-                    raise UserError(
-                        f"{path} is missing or cut short. Copy the run again, or delete {self.folder} and fit it again "
-                        "with `uad fit`."
-                    )
-        return [list(sizes) for sizes in shards]
-
-    def shards(self, names: Sequence[Sequence[str]]) -> Iterator[Arrays]:
-        """Map one shard at a time, which bounds both memory and open files."""
-        for index, arrays in enumerate(names):
-            yield {name: np.asarray(np.load(self._shard(index) / f"{name}.npy", mmap_mode="r")) for name in arrays}
+            if self.complete:
+                return
+            plan, calibration = read_json(self.folder / PLAN), combine(list(map(read_json, paths)))
+            threshold = {"false_alarm_rate": rate, "threshold": calibration.threshold(rate)}
+            done = {"shards": self._sizes(plan["shards"]), "calibration": calibration.to_json()}
+            write_json(self.folder / MANIFEST, plan | threshold | done)
+            (self.folder / PLAN).unlink()
+            for leftover in [self.folder / MEASURES, *self.folder.glob(f"{DRAFT}*")]:
+                shutil.rmtree(leftover, ignore_errors=True)
 
     def _shard(self, index: int) -> Path:
         return self.folder / f"shard-{index:04d}"
+
+    def _arrays(self, index: int) -> list[Path]:
+        return sorted(self._shard(index).glob("[!.]*.npy"))
+
+    def _sizes(self, count: int) -> list[dict[str, int]]:
+        return [{path.stem: path.stat().st_size for path in self._arrays(index)} for index in range(count)]
 
     def _write_shard(self, index: int, fit: Callable[[], Arrays]) -> None:
         arrays = fit()
@@ -101,8 +138,3 @@ class DetectorStore:
             draft.mkdir()
             for name, array in arrays.items():
                 np.save(draft / f"{name}.npy", array, allow_pickle=False)
-
-
-def stored_names(folder: Path) -> list[str]:
-    """The complete detectors in `folder`."""
-    return sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}"))

@@ -3,20 +3,21 @@
 from pathlib import Path
 from typing import Literal
 
-from uad_lightning.callbacks.detection import evaluate_and_publish
+from uad_lightning.callbacks.detection import log_results
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, reuse_faults
+from uad_lightning.data.checks import reuse_faults
 from uad_lightning.data.table import read_table
-from uad_lightning.pipeline.evaluation import WORK, Evaluation, claim
 from uad_lightning.pipeline.fitting import cohort_loader, fit_detectors
+from uad_lightning.pipeline.results import WORK, Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
+from uad_lightning.reports.cohort import score_and_report
 from uad_lightning.runs.config import Overrides
 from uad_lightning.runs.folder import EVALUATION_FOLDERS, SUBJECTS, Run
-from uad_lightning.runs.sharing import exclusive, launch
-from uad_lightning.runs.store import DetectorStore, stored_names
+from uad_lightning.runs.sharing import Worker, exclusive, launch
+from uad_lightning.runs.store import DetectorStore, Method, stored_names
 from uad_lightning.runs.weights import Weights
 
 
@@ -27,7 +28,7 @@ def evaluate(
     split: Literal["test", "val"] = "test",
     overrides: Overrides | None = None,
     trust: bool = False,
-) -> Evaluation:
+) -> Results:
     """Score scans with every detector of a run, and write their maps, metrics and report.
 
     Args:
@@ -39,9 +40,8 @@ def evaluate(
         overrides: Settings of this machine or these masks, such as `trainer.devices` or `data.lesion_labels`.
         trust: Allow class paths from outside this package, whose code is then run.
     """
-    opened, given = Run.open(Path(run), overrides, trust), Path(run)
-    if given.is_dir():
-        opened.require_finished()
+    given = Path(run)
+    opened = (Run.open if given.is_file() else Run.open_finished)(given, overrides, trust)
     opened.config.trainer.hardware()
     weights = Weights.load(opened, opened.best_checkpoint if given.is_dir() else given)
     is_best = opened.finished and weights.digest == Weights.load(opened, opened.best_checkpoint).digest
@@ -49,30 +49,36 @@ def evaluate(
     records = _checked_records(opened, Path(subjects) if subjects else opened.path / SUBJECTS, split)
 
     section, run_id = EVALUATION_FOLDERS[split], opened.manifest["id"]
-    folder = Path(out) if out else opened.path / section
-    if folder.resolve() == (opened.path / section).resolve():
+    # Training will write to the folder of its own split, so other weights must not take that.
+    reserved = not is_best and split == opened.config.evaluation.after_training
+    default = opened.path / (f"{section}-{weights.digest[:8]}" if reserved else section)
+    folder = ResultsFolder.claim(Path(out or default), "evaluation", opened, weights, records)
+    if folder.path.resolve() == (opened.path / section).resolve():
         tracker = Tracker(opened.config, opened.path, run_id, run_id)
     else:
-        tracker = Tracker(opened.config, folder, digest([run_id, str(folder.resolve())])[:12], run_id)
-    claim(folder, weights, records)
-    with exclusive(folder), tracker:
+        tracker = Tracker(opened.config, folder.path, digest([run_id, str(folder.path.resolve())])[:12], run_id)
+    with exclusive(folder.path), tracker:
         worker = launch(opened.config.trainer)
-        if scorer is None:
-            stored = {
-                name: DetectorStore(opened.detectors / name, {}).part(trust) for name in stored_names(opened.detectors)
-            }
-            with cohort_loader(opened, folder / WORK) as load:
-                fit_detectors(opened, weights, opened.config.detectors | stored, folder / "detectors", load, worker)
-            scorer = Scorer(opened, weights, folder / "detectors", trust)
-        return evaluate_and_publish(scorer, records, folder, worker, tracker, section)
+        scorer = scorer or _refit(opened, weights, folder.path, worker, trust)
+        results = score_and_report(scorer, records, folder, worker)
+        log_results(tracker, section, results, folder)
+    return results
+
+
+def _refit(run: Run, weights: Weights, folder: Path, worker: Worker, trust: bool) -> Scorer:
+    """All the run's detectors, those added later included, fitted for other weights."""
+    stored = {name: DetectorStore(run.detectors / name, {}).method(trust) for name in stored_names(run.detectors)}
+    with cohort_loader(run, folder / WORK) as load:
+        fit_detectors(run, weights, Method.all_in(run.config) | stored, folder / "detectors", load, worker)
+    return Scorer(run, weights, folder / "detectors", trust)
 
 
 def _checked_records(run: Run, table: Path, split: str) -> list[ScanRecord]:
     records = [record for record in read_table(table, run.channels) if record.split in (split, None)]
     if not records:
         raise UserError(f"{table} has no row in the {split} split. Give a table that has, with --subjects.")
-    own_validation = {record.name for record in run.records() if record.split == "val"} if split == "val" else set()
-    strangers = [record for record in records if record.name not in own_validation]
+    own = [record.channels for record in run.records() if record.split == "val"] if split == "val" else []
+    strangers = [record for record in records if record.channels not in own]
     faults = reuse_faults(strangers, run.manifest["used_participants"], run.manifest["used_files"])
-    check_scans(table, records, run.config.data.build().reader, run.grid, faults)
+    run.check(table, records, faults)
     return records

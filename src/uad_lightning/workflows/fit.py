@@ -1,15 +1,16 @@
 """`uad fit`."""
 
 from pathlib import Path
+from typing import Any
 
 from uad_lightning.core.errors import UserError, raise_faults
-from uad_lightning.core.progress import log
 from uad_lightning.pipeline.fitting import cohort_loader, fit_detectors, pairing_faults
+from uad_lightning.postprocess import Postprocess
 from uad_lightning.runs.config import RIVALS, Overrides, check_detector_name, load_detector
 from uad_lightning.runs.folder import Run
-from uad_lightning.runs.schema import dump
+from uad_lightning.runs.schema import dump, resolve
 from uad_lightning.runs.sharing import exclusive, launch
-from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
+from uad_lightning.runs.store import DetectorStore, Method, fingerprints, stored_names
 from uad_lightning.runs.weights import Weights
 
 
@@ -26,27 +27,30 @@ def fit(
         run: A finished run folder.
         detector: A detector of the run's config, a detector preset, or a YAML file.
         name: What to call it. By default, the name of the preset or file.
-        overrides: The detector's settings, such as `{"detector.estimator.nu": 0.1}`, and `trainer.devices`.
+        overrides: Settings such as `detector.estimator.nu`, `postprocess.smoothing_mm` or `trainer.devices`.
         trust: Allow class paths from outside this package, whose code is then run.
     """
-    overrides = overrides or {}
-    own = {key.removeprefix("detector."): value for key, value in overrides.items() if key.startswith("detector.")}
-    opened = Run.open(Path(run), {k: v for k, v in overrides.items() if not k.startswith("detector.")}, trust)
-    opened.require_finished()
-    if Path(run).is_file():
-        raise UserError(f"{run} is a file. Detectors are added to a run's best weights, so give its folder.")
+    rest = dict(overrides or {})
+    own, filters = (_take(rest, section) for section in ("detector.", "postprocess."))
+    opened = Run.open_finished(Path(run), rest, trust)
+    configured = Method.all_in(opened.config)
     part = load_detector(opened.config.detectors.get(str(detector), detector), own, trust)
+    postprocess = configured[str(detector)].postprocess if str(detector) in configured else opened.config.postprocess
+    method = Method(part, resolve(Postprocess, dump(postprocess) | filters, "postprocess"))
     name = name or Path(detector).stem
     check_detector_name(name, taken={*stored_names(opened.detectors), *RIVALS})
     weights = Weights.load(opened, opened.best_checkpoint)
     store = DetectorStore(opened.detectors / name, fingerprints(opened, weights))
 
     with exclusive(opened.path), cohort_loader(opened, opened.path) as load:
-        earlier = store.part(trust) if store.complete else opened.config.detectors.get(name, part)
-        if dump(earlier) != dump(part):
+        earlier = store.method(trust) if store.complete else configured.get(name, method)
+        if dump(earlier) != dump(method):
             raise UserError(f"{run} already has a detector called {name}, with other settings. Choose another --name.")
         controls = sum(record.split == "train" for record in opened.records())
         raise_faults(run, pairing_faults({name: part}, weights.model, controls))
-        fit_detectors(opened, weights, {name: part}, opened.detectors, load, launch(opened.config.trainer))
-    log.info("The detector is in %s.", store.folder)
+        fit_detectors(opened, weights, {name: method}, opened.detectors, load, launch(opened.config.trainer))
     return store.folder
+
+
+def _take(overrides: dict[str, Any], section: str) -> dict[str, Any]:
+    return {key.removeprefix(section): overrides.pop(key) for key in list(overrides) if key.startswith(section)}

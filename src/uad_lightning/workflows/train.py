@@ -4,9 +4,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
@@ -20,14 +18,15 @@ from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.errors import raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
+from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, training_faults
+from uad_lightning.data.checks import check_scans, training_faults, unlike_faults
 from uad_lightning.data.splits import assign_splits
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.fitting import cohort_loader, pairing_faults
 from uad_lightning.runs.config import Config, Overrides, load_config
-from uad_lightning.runs.folder import Run
-from uad_lightning.runs.sharing import exclusive, is_first_process
+from uad_lightning.runs.folder import Run, controls_in
+from uad_lightning.runs.sharing import exclusive
 from uad_lightning.runs.weights import build_model, read_checkpoint
 
 NEEDLESS_WARNINGS = (
@@ -65,30 +64,27 @@ def train(
         records = assign_splits(records, settings.seed)
 
     earlier = Run.earlier(out, settings, records, trust)
-    if earlier and earlier.finished:
-        log.info("%s is already finished.", out)
-        return out
     grid = earlier.grid if earlier else _check(settings, records)
     with exclusive(out):
-        # Another command may have taken the folder while the scans were checked.
-        run = Run.earlier(out, settings, records, trust) or Run.start(out, settings, records, grid)
-        _fit(run, records)
-        if is_first_process():
-            run.finish()
-    log.info("Finished %s.", out)
+        Run.earlier(out, settings, records, trust)  # Another command may have come while the scans were checked.
+        run = Run.start(out, settings, records, grid)
+        if run.finished:
+            log.info("%s is already finished.", out)
+        else:
+            _fit(run, records)
+            if is_first_process():
+                run.finish()
     return out
-
-
-def _controls(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
-    return [record for record in records if record.split == split and record.group == "control"]
 
 
 def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
     """Refuse all that could go wrong later, before the run folder is made. Returns the scans' grid."""
-    data, controls = config.data.build(), len(_controls(records, "train"))
+    data, controls = config.data.build(), len(controls_in(records, "train"))
     faults = training_faults(records)
     if not controls and not faults:
         faults.append("there is no control in the train split. Training needs rows with split train and group control.")
+    if not config.evaluation.allow_unlike:
+        faults += unlike_faults(records, data.reader)
     grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults)
     model = build_model(config, len(records[0].channels), grid)
     model.check_group_size(data.samples_per_group(controls))
@@ -104,13 +100,13 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
     model, data = build_model(config, len(run.channels), run.grid), config.data.build()
     run_id = run.manifest["id"]
     with cohort_loader(run, run.path) as load, Tracker(config, run.path, run_id, run_id) as tracker:
-        training, validation = _controls(records, "train"), _controls(records, "val")
+        training, validation = controls_in(records, "train"), controls_in(records, "val")
         if not validation:
             log.info("There is no control in the val split, so the best weights are chosen on training patches.")
+        run.reference  # noqa: B018 - stored now, so that any checkpoint can be evaluated
         data.use(load(training), load(validation or training), config.seed)
-        own: dict[str, Any] = {"max_steps": config.trainer.max_steps or -1, "enable_progress_bar": False}
         trainer = Trainer(
-            **asdict(config.trainer) | config.trainer.hardware() | own,
+            **config.trainer.arguments(),
             logger=[History(run.path / "metrics.csv"), tracker],
             callbacks=[
                 *([TrainingProgress()] if config.trainer.enable_progress_bar else []),
@@ -131,3 +127,7 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
                 trainer.fit(model, data, ckpt_path=resume, weights_only=True)
             except SIGTERMException:
                 sys.exit(128 + signal.SIGTERM)  # Lightning's own exit would have status 0, as if finished.
+            except SystemExit:
+                if trainer.interrupted:
+                    raise KeyboardInterrupt from None
+                raise

@@ -1,0 +1,61 @@
+"""Scoring a raw scan: into the run's space, through the scorer, and back."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.core.findings import Finding, ScanResult
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.images import read_volume
+from uad_lightning.pipeline.results import WORK, ResultsFolder
+from uad_lightning.pipeline.scoring import Scorer
+from uad_lightning.postprocess import describe_clusters
+from uad_lightning.preprocess import Recipe, Registration, anchor_channel, register_scan
+
+
+def check_readable(source: object, records: Sequence[ScanRecord]) -> None:
+    """Raw scans may lie on any grids, so all that can be checked before registration is that each file reads."""
+
+    def fault(path: Path) -> str | None:
+        try:
+            read_volume(path)
+        except UserError as error:
+            return str(error)
+        return None
+
+    paths = [path for one in records for path in (*one.channels.values(), one.brain_mask, one.tissue) if path]
+    raise_faults(source, filter(None, thread_map(fault, dict.fromkeys(paths))))
+
+
+def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> ScanResult:
+    """The verdict is reached in the run's space, where the threshold holds. Maps and clusters are in the scan's own."""
+    run, reference, channel = scorer.run, scorer.run.reference, anchor_channel(scorer.run.channels)
+    recipe = Recipe.from_json(run.manifest["recipe"])
+    (folder.path / WORK).mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.path / WORK) as scratch:
+        registration = register_scan(record, reference.mean(channel), reference.mask, recipe, Path(scratch), channel)
+        faults = reference.faults(registration.record, run.reader.scan(registration.record))
+        if not run.config.evaluation.allow_unlike:
+            raise_faults(f"{record.name}, even after registration", faults)
+        moved = replace(registration.record, brain_mask=reference.shared_mask or registration.record.brain_mask)
+        scan = run.reader.scan(moved)
+        findings = scorer.find(scan, run.reader.tissue(moved, scan))
+        file_grid = read_volume(next(iter(record.channels.values()))).file_grid
+        native = replace(run.reader.scan(registration.native), file_grid=file_grid)
+        findings = {name: _to_native(finding, registration, native.grid) for name, finding in findings.items()}
+    note = (
+        f"This scan was registered to the controls (quality {registration.quality:.2f} out of 1). "
+        "Pictures, volumes and coordinates are in the scan's own space."
+    )
+    return ScanResult(record, native, findings, notes=(note, *faults))
+
+
+def _to_native(finding: Finding, registration: Registration, grid: Grid) -> Finding:
+    scores = registration.to_native(finding.scores, float(finding.scores.min()))
+    labels = registration.to_native(finding.labels, 0, labels=True)
+    regions = {cluster.rank: cluster.region for cluster in finding.clusters if cluster.region}
+    return replace(finding, scores=scores, labels=labels, clusters=describe_clusters(labels, scores, grid, regions))

@@ -1,0 +1,79 @@
+"""`uad predict`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.progress import log
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.data.checks import reuse_faults
+from uad_lightning.data.table import read_table
+from uad_lightning.pipeline.raw import check_readable
+from uad_lightning.pipeline.results import Results, ResultsFolder
+from uad_lightning.pipeline.scoring import Scorer
+from uad_lightning.reports.cohort import score_and_report
+from uad_lightning.runs.config import Overrides
+from uad_lightning.runs.folder import Run
+from uad_lightning.runs.sharing import exclusive, launch
+from uad_lightning.runs.weights import Weights
+
+
+def predict(
+    run: str | Path,
+    scans: str | Path | Sequence[str | Path] = (),
+    *,
+    out: str | Path,
+    subjects: str | Path | None = None,
+    register: bool = False,
+    overrides: Overrides | None = None,
+    trust: bool = False,
+) -> Results:
+    """Write anomaly maps, clusters and a report for new scans, from the run folder alone.
+
+    Args:
+        run: A finished run folder.
+        scans: Image files, for a run with one channel. Results are named after them.
+        out: The folder to write to. Later calls add their scans to it.
+        subjects: A subjects table instead of `scans`, for several channels or own brain masks. All rows are scored.
+        register: The scans are raw: bring them to the run's controls, and return the maps in each scan's own space.
+        overrides: Settings such as `evaluation.false_alarm_rate` or `trainer.devices`.
+        trust: Allow class paths from outside this package, whose code is then run.
+    """
+    opened = Run.open_finished(Path(run), overrides, trust)
+    opened.config.trainer.hardware()
+    files = [Path(scan) for scan in ([scans] if isinstance(scans, str | Path) else scans)]
+    if bool(files) == bool(subjects):
+        raise UserError("Give either scan files or --subjects TABLE.")
+    records = read_table(Path(subjects), opened.channels) if subjects else _records_of(files, opened.channels)
+    records = [replace(record, lesion=None) for record in records]
+    scorer = Scorer(opened, Weights.load(opened, opened.best_checkpoint), opened.detectors, trust)
+    if register:
+        check_readable(subjects or "The input", records)
+    else:
+        opened.check(subjects or "The input", records)
+    if reuse_faults(records, opened.manifest["used_participants"], opened.manifest["used_files"]):
+        log.warning("Some of these people or files went into the run, so the false-alarm rate does not hold for them.")
+
+    folder = ResultsFolder.claim(Path(out), "prediction", opened, scorer.weights, records)
+    with exclusive(folder.path):
+        return score_and_report(scorer, records, folder, launch(opened.config.trainer), register)
+
+
+def _records_of(files: Sequence[Path], channels: Sequence[str]) -> list[ScanRecord]:
+    if len(channels) > 1:
+        raise UserError(
+            f"This run takes the channels {', '.join(channels)}, so a scan is several files. List them in a table with "
+            "those columns and participant_id, and give it with --subjects."
+        )
+    by_name: dict[str, ScanRecord] = {}
+    for path in dict.fromkeys(file.absolute() for file in files):
+        name = re.sub(r"\.[a-z]+(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+        if name.lower() in by_name:
+            raise UserError(
+                f"{by_name[name.lower()].channels[channels[0]]} and {path} would both be called {name}. "
+                "Give them ids in a table, with --subjects."
+            )
+        by_name[name.lower()] = ScanRecord(name, {channels[0]: path})
+    return list(by_name.values())
