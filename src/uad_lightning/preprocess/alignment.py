@@ -20,6 +20,7 @@ SEARCH_MM, SEARCH_POINTS = 10.0, 1500
 TILTS, TURNS = range(-60, 61, 15), range(-45, 46, 15)
 """Degrees about the left-right axis, and about the other two, that a head is likely to lie from its header's axes."""
 OTHER_POSES = 1500
+SAME_START_MM = 10.0
 SHIFTS = range(-48, 49, 12)
 """Millimetres tried around the centre of a channel, as a neck pulls that away from the brain's."""
 
@@ -63,9 +64,11 @@ def align_brain(fixed: Fixed, image: Image, mask: np.ndarray, nonlinear: bool) -
         for turns in (_likely_turns(), Rotation.random(OTHER_POSES, random_state=0).as_matrix())
     )
     starts = _best_starts(fixed, moving, likely, others)
-    results = [start @ engine.linear(fixed.image, fixed.view(moving, start), fixed.reach, "Affine") for start in starts]
+    # Both are stripped, and the background counts: inside a tight mask, shrinking the brain raises the information.
+    everywhere = np.ones(grid.shape, bool)
+    results = [start @ engine.linear(fixed.image, fixed.view(moving, start), everywhere, "Affine") for start in starts]
     matrix = max(results, key=lambda result: fixed.similarity(moving, result))
-    return matrix, engine.nonlinear(fixed.image, fixed.view(moving, matrix), fixed.reach) if nonlinear else ()
+    return matrix, engine.nonlinear(fixed.image, fixed.view(moving, matrix), everywhere) if nonlinear else ()
 
 
 def align_channel(fixed: Fixed, image: Image) -> np.ndarray:
@@ -100,7 +103,7 @@ def _best_starts(fixed: Fixed, moving: Image, likely: list[np.ndarray], others: 
 
     first = max(likely, key=score)
     best = max([first, *others], key=score)
-    if best is first:
+    if np.linalg.norm(apply_affine(best, points) - apply_affine(first, points), axis=1).mean() < SAME_START_MM:
         return [first]
     return [first, best] if np.mean(seen(first) != 0) > 0.5 else [best]
 

@@ -19,11 +19,11 @@ from uad_lightning.preprocess.sampling import Image, Warp
 
 SEED = 1
 HISTOGRAM_BINS = 32
-SAMPLES = 40_000
-"""Voxels that a linear stage compares at its finest level."""
-MIN_SIDE = 10
+SAMPLES, MAX_SHARE = 80_000, 0.2
+"""The most voxels that a linear stage compares at its finest level, as a number and as a share."""
+MIN_SIDE = 15
 """A level of the pyramid that leaves fewer voxels than this along an axis is skipped."""
-LINEAR_ITERATIONS = {4: 200, 2: 100, 1: 30}
+LINEAR_ITERATIONS = {4: 200, 2: 100, 1: 25}
 SYN_ITERATIONS = {4: 60, 2: 30, 1: 3}
 """By shrink factor."""
 N4_ITERATIONS = [50, 50, 50]
@@ -51,8 +51,7 @@ def linear(fixed: Image, moving: np.ndarray, mask: np.ndarray, kind: Literal["Ri
     """The 4×4 world matrix from points of `fixed` to those of `moving`, by mutual information inside `mask`."""
     ants = extras.load("ants")
     levels = _levels(LINEAR_ITERATIONS, fixed.grid)
-    share = min(1.0, SAMPLES / np.count_nonzero(mask))
-    sampling = f"Regular,{share:.4f}" if share < 1 else "None"
+    sampling = f"Regular,{min(MAX_SHARE, SAMPLES / np.count_nonzero(mask)):.4f}"
     with _registered(fixed, moving, mask, f"{kind}[0.1]", levels, sampling) as prefix:
         transform = ants.read_transform(f"{prefix}0GenericAffine.mat")
     parameters, centre = np.array(transform.parameters, np.float64), transform.fixed_parameters
@@ -79,6 +78,7 @@ def _registered(
     """Run one stage, and yield the prefix of its output files."""
     ants = extras.load("ants")
     images = [_to_ants(data, fixed.grid) for data in (fixed.data, moving, mask)]
+    images[2] = images[2].clone("unsigned char")  # ANTs takes a mask's memory for bytes, whatever its type
     first, second, region = map(ants.internal.get_pointer_string, images)
     with TemporaryDirectory() as folder:
         prefix = str(Path(folder) / "stage")

@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 BINS = 16
-POOR_SIMILARITY, FAILED_SIMILARITY = 0.5, 0.3
+DETAIL_MM = (2.0, 10.0)
+"""Anatomy is what a Gaussian of the first deviation keeps and one of the second removes."""
+EDGE_MM = 6.0
+BRIGHTEST = 95
+POOR_SIMILARITY, FAILED_SIMILARITY = 0.4, 0.2
 POOR_OVERLAP, FAILED_OVERLAP = 0.85, 0.7
-POOR_CHANNEL, FAILED_CHANNEL = 0.3, 0.1
+POOR_CHANNEL, FAILED_CHANNEL = 0.25, 0.1
 MAX_STRETCH = 1.6
 """The ratio of the largest to the smallest scale factor, beyond which a brain cannot be the target's shape."""
 
@@ -17,10 +22,10 @@ class Quality:
     """How well a scan fits the target.
 
     Attributes:
-        similarity: the correlation ratio of the target and the anchor channel, where both are brain.
+        similarity: the `similarity` of the target and the anchor channel, where both are brain.
         overlap: the Dice coefficient of the two brain masks.
         stretch: the largest scale factor of the affine transform over its smallest.
-        channel_similarity: the lowest correlation ratio of the anchor and another channel, if there is one.
+        channel_similarity: the lowest `similarity` of the anchor and another channel, if there is one.
     """
 
     similarity: float
@@ -54,6 +59,27 @@ class Quality:
         if self.stretch > MAX_STRETCH:
             found.append(f"it had to be stretched {self.stretch:.1f} times more along one axis than another")
         return found
+
+
+def similarity(fixed: np.ndarray, moving: np.ndarray, mask: np.ndarray, voxel_size: float) -> float:
+    """How well the anatomy of two images `[z, y, x]` agrees inside `mask`, from 0 to 1, whatever their contrasts.
+
+    Shading, bright vessels and the brain's edge are left out. With them, a brain that faces backwards can score higher
+    than a well registered one from another scanner.
+    """
+    core = ndimage.binary_erosion(mask, iterations=max(1, round(EDGE_MM / voxel_size)))
+    if not core.any():
+        return 0.0
+
+    def blurred(image: np.ndarray) -> np.ndarray:
+        return np.stack([ndimage.gaussian_filter(image * mask, mm / voxel_size)[core] for mm in DETAIL_MM])
+
+    def detail(image: np.ndarray) -> np.ndarray:
+        fine, coarse = blurred(np.minimum(image, np.percentile(image[mask], BRIGHTEST))) / weights
+        return fine - coarse
+
+    weights = blurred(np.ones(mask.shape, np.float32))
+    return correlation_ratio(detail(fixed), detail(moving))
 
 
 def correlation_ratio(fixed: np.ndarray, moving: np.ndarray) -> float:

@@ -12,7 +12,7 @@ from uad_lightning.preprocess import engine
 from uad_lightning.preprocess.alignment import Fixed, align_brain, align_channel
 from uad_lightning.preprocess.channels import channel_kind, has_bias_field
 from uad_lightning.preprocess.inputs import Companion, RawScan
-from uad_lightning.preprocess.quality import Quality, correlation_ratio, dice
+from uad_lightning.preprocess.quality import Quality, dice, similarity
 from uad_lightning.preprocess.recipe import Recipe
 from uad_lightning.preprocess.sampling import Image, Route, grid_around
 from uad_lightning.preprocess.transforms import Transforms
@@ -134,10 +134,10 @@ def _reference_uptake(name: str, image: np.ndarray, mask: np.ndarray, grid: Grid
 def _score(
     images: Mapping[str, np.ndarray], anchor: str, mask: np.ndarray, target: Target, affine: np.ndarray
 ) -> Quality:
-    both, scales = mask & target.mask, np.linalg.svd(affine[:3, :3], compute_uv=False)
-    others = [correlation_ratio(images[anchor][mask], image[mask]) for name, image in images.items() if name != anchor]
+    size, scales = target.image.grid.voxel_size.mean(), np.linalg.svd(affine[:3, :3], compute_uv=False)
+    others = [similarity(images[anchor], image, mask, size) for name, image in images.items() if name != anchor]
     return Quality(
-        similarity=correlation_ratio(target.image.data[both], images[anchor][both]),
+        similarity=similarity(target.image.data, images[anchor], mask & target.mask, size),
         overlap=dice(mask, target.mask),
         stretch=float(scales[0] / scales[-1]),
         channel_similarity=min(others, default=None),

@@ -1,0 +1,109 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from uad_lightning import UserError
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.preprocess import Recipe, anchor_channel
+from uad_lightning.preprocess.brain import extract_brain, stripped_brain
+from uad_lightning.preprocess.channels import has_bias_field
+from uad_lightning.preprocess.quality import correlation_ratio, dice
+from uad_lightning.preprocess.recipe import ReferenceRegion
+from uad_lightning.preprocess.sampling import Image, Warp
+from uad_lightning.simulation import CohortSimulator
+
+
+def grid(shape, size):
+    return Grid(shape, np.diag([size, size, size, 1.0])[:, [2, 1, 0, 3]])
+
+
+@pytest.fixture(scope="module")
+def brain():
+    return np.pad(CohortSimulator(["t1"], 4).subject(0, False).images["T1w"], 5)
+
+
+def head(brain, skull):
+    depth = ndimage.distance_transform_edt(brain == 0)
+    return brain + np.select([depth == 0, depth < 2.5, depth < 4.5], [0, skull, 160]).astype(np.float32)
+
+
+def test_importing_the_package_needs_no_extra():
+    code = "import sys, uad_lightning.preprocess; assert not {'ants', 'deepbet', 'torch'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_names_choose_the_anchor_and_bias_correction():
+    assert anchor_channel(["pet", "T1map", "FLAIR", "t1"]) == "t1"
+    assert anchor_channel(["pet", "FLAIR", "T2w"]) == "FLAIR"
+    assert anchor_channel(["FA", "MD"]) == "FA"
+    assert all(map(has_bias_field, ["T1w", "T1", "t2_flair", "PDw"]))
+    assert not any(map(has_bias_field, ["pet", "FDG_PET", "FA", "T1map", "T1_map", "dwi_ADC", "image"]))
+
+
+def test_a_stripped_brain_is_its_own_mask_with_holes_filled(brain):
+    holed = brain.copy()
+    holed[25:28, 30:33, 25:28] = 0
+    np.testing.assert_array_equal(stripped_brain(Image(holed, grid(brain.shape, 4))), brain > 0)
+
+
+@pytest.mark.parametrize("size", [4, 3], ids=["adult", "as small as a brain"])
+@pytest.mark.parametrize("skull", [0, 15])
+def test_a_head_on_a_zero_background_is_not_stripped(brain, size, skull):
+    assert stripped_brain(Image(head(brain, skull), grid(brain.shape, size))) is None
+
+
+def test_deepbet_finds_the_brain_in_a_head(brain):
+    pytest.importorskip("deepbet")
+    image = np.pad(head(brain, 15), ((0, 3), (6, 0), (9, 0)))
+    found = extract_brain(Image(image, grid(image.shape, 4)))
+    assert dice(found, np.pad(brain > 0, ((0, 3), (6, 0), (9, 0)))) > 0.85
+
+
+def test_stripes_do_not_alias_on_a_coarser_grid():
+    stripes = np.broadcast_to(np.arange(40) % 2, (40, 40, 40)).astype(np.float32)
+    coarse = Image(stripes, grid(stripes.shape, 1)).resample(grid((10, 10, 10), 4))
+    np.testing.assert_allclose(coarse[1:, 1:, 1:], 0.5, atol=0.02)
+
+
+def test_labels_are_never_averaged():
+    labels = np.ones((8, 8, 8), np.int32)
+    labels[..., 4:] = 3
+    assert set(np.unique(Image(labels, grid(labels.shape, 2)).resample_labels(grid((9, 9, 9), 1.4)))) == {1, 3}
+
+
+def test_a_warp_moves_points_in_world_millimetres_and_fills_beyond():
+    lattice = grid((4, 5, 6), 2)
+    ramp = np.broadcast_to(np.arange(6, dtype=np.float32), lattice.shape)
+    field = np.zeros((3, *lattice.shape), np.float32)
+    field[0] = 4
+    moved = Image(ramp, lattice).sample(lattice, [Warp(field, lattice)], fill=-1)
+    np.testing.assert_allclose(moved[2, 2], [2, 3, 4, 5, -1, -1])
+
+
+def test_the_correlation_ratio_is_r_for_a_line_and_ignores_contrast():
+    x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    assert correlation_ratio(x + noise, -np.exp(x)) == pytest.approx(0.5**0.5, abs=0.02)
+    assert correlation_ratio(noise, x) < 0.05
+
+
+def test_a_recipe_carries_its_reference_region_through_json():
+    mask = np.random.default_rng(0).random((3, 5, 7)) > 0.5
+    recipe = Recipe("nonlinear", True, ReferenceRegion.of(Image(mask, grid(mask.shape, 2))))
+    again = Recipe.from_json(json.loads(json.dumps(recipe.to_json())))
+    assert again == recipe
+    np.testing.assert_array_equal(again.suvr_region.mask().data, mask)
+
+
+@pytest.mark.parametrize("stored", [[], {}, {"suvr_region": None, "new": 1}, {"suvr_region": {"shape": [1]}}])
+def test_a_damaged_recipe_is_refused(stored):
+    with pytest.raises(UserError, match="recipe is damaged"):
+        Recipe.from_json(stored)
+
+
+def test_a_cohort_from_elsewhere_gets_the_default_recipe(tmp_path):
+    assert Recipe.of([ScanRecord("a", {"T1w": tmp_path / "a.nii"})]) == Recipe("affine", bias_correction=False)
