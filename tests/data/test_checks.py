@@ -86,3 +86,18 @@ def test_reuse_is_found_by_id_and_by_bytes(row, tmp_path):
     by_id, by_bytes = reuse_faults(records, ["a"], [used])
     assert by_id.startswith("participant a was used")
     assert "renamed0.nii of renamed is identical" in by_bytes
+
+
+def test_tissue_maps_are_opened(row, tmp_path):
+    record, labels = row("a", 0), row("labels", 1).channels["T1w"]
+    record = replace(record, tissue=labels)
+    tissue = ScanReader().tissue(record, ScanReader().scan(record))
+    np.testing.assert_array_equal(tissue, nib.load(labels).get_fdata()[::-1].T)
+    nib.save(nib.Nifti1Image(np.full((4, 5, 6), 41, np.uint8), nib.load(labels).affine), tmp_path / "aseg.nii")
+    records = [
+        replace(record, tissue=tmp_path / "aseg.nii"),
+        replace(record, tissue=row("moved", 2, shift=3).channels["T1w"]),
+        replace(record, channels={"T1w": tmp_path / "absent.nii"}, tissue=tmp_path / "lost.nii"),
+    ]
+    with pytest.raises(UserError, match=r"aseg.nii holds.*1 for CSF.*\n.*moved2.nii is not on.*\n.*\n.*lost.nii"):
+        check_scans("table", records, ScanReader())

@@ -5,19 +5,25 @@ drop out within a cube, and a lesion spoils only the cubes that it touches. A wr
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from uad_lightning.core.geometry import Grid
 
-COARSE_MM = 4.0
-CUBE_MM = 24.0
-MIN_CUBE_SIDE = 4
-MIN_CUBE_VOXELS = 12
-MIN_CUBES = 4
-CUBE_PERCENTILE = 60
+COARSE_MM, CUBE_MM = 4.0, 24.0
+MIN_CUBE_SIDE, MIN_CUBE_VOXELS, MIN_CUBES = 4, 12, 4
+CUBE_PERCENTILE = 80
+"""A scan is judged by its better cubes, which even a stroke of a third of the brain spares."""
+DARK_SHARE = 1 / 3
+BLUR_VOXELS = 0.55
+SHIFT_MM, TURN_DEGREES, SCALES = 10, 15, (0.87, 1.15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,34 +43,105 @@ class Thumbnail:
         return cls(means, counts / math.prod(factors), grid.voxel_size * factors)
 
 
-def likeness(scan: Thumbnail, mean: Thumbnail) -> np.ndarray:
-    """Two correlations `[channels, 2]`, each 0 if there is too little to measure.
+class Comparison:
+    """The thumbnail of a mean, ready to be compared with those of scans on its grid."""
 
-    The first covers the whole brain, and tells whether the anatomy is in place. The second leaves out the darkest
-    third of the mean, since fluid is dark on T1, FLAIR and PET alike: it follows the contrast among the tissues.
-    """
-    sides = np.maximum(np.rint(CUBE_MM / mean.voxel_size), MIN_CUBE_SIDE).astype(int)
-    counts = -(-np.array(mean.brain.shape) // sides)
-    z, y, x = np.ix_(*(np.arange(length) // side for length, side in zip(mean.brain.shape, sides, strict=True)))
-    shared = np.flatnonzero((scan.brain > 0.5) & (mean.brain > 0.5))
-    cubes = ((z * counts[1] + y) * counts[2] + x).ravel()[shared]
-    result = np.zeros((len(mean.image), 2))
-    for channel in range(len(result) if len(shared) else 0):
-        found, usual = (each.image[channel].ravel()[shared].astype(np.float64) for each in (scan, mean))
-        bright = np.flatnonzero(usual > np.quantile(usual, 1 / 3))
-        result[channel] = _correlation(found, usual, cubes), _correlation(found[bright], usual[bright], cubes[bright])
-    return result
+    def __init__(self, mean: Thumbnail) -> None:
+        self._mean = mean
+        voxels = np.argwhere(mean.brain > 0.5)
+        sides = np.maximum(np.rint(CUBE_MM / mean.voxel_size), MIN_CUBE_SIDE).astype(int)
+        cubes = np.ravel_multi_index((voxels // sides).T, mean.brain.shape)
+        order = np.argsort(cubes, kind="stable")
+        self._voxels, self._cubes = voxels[order], cubes[order]
+        self._flat = np.flatnonzero(mean.brain > 0.5)[order]
+
+    def likeness(self, scan: Thumbnail, channel: int) -> tuple[float, float]:
+        """Two correlations, each 0 if there is too little to measure.
+
+        The first, of the anatomy, covers the whole brain. The second, of the tissue contrast, leaves out the darkest
+        third of both images, because fluid is dark on T1, FLAIR and PET alike.
+        """
+        if not len(self._flat):
+            return 0.0, 0.0
+        found, usual = self._brain(scan, channel), self._brain(self._mean, channel)
+        bright = (usual >= np.quantile(usual, DARK_SHARE)) & (found >= np.quantile(found, DARK_SHARE))
+        return _likeness(found, usual, self._cubes), _likeness(found[bright], usual[bright], self._cubes[bright])
+
+    def best_move(self, scan: Thumbnail, channel: int) -> tuple[str, float]:
+        """The move of the mean that fits `scan` best, and what it adds to the correlation in the median cube.
+
+        That gain is negative for a registered scan, and a mass that displaces a part of the brain leaves it so.
+        Moving blurs the mean, which alone helps a noisy one, so a move must also beat the mean blurred in place.
+        """
+        names, moved = self._moved
+        cubes = _Cubes(self._cubes)
+        fits = cubes.sums(moved[channel] * cubes.standardise(self._brain(scan, channel)))[:, cubes.filled]
+        gains = np.median(fits[2:] - fits[:2, None], axis=2).min(axis=0)
+        return names[gains.argmax()], float(gains.max())
+
+    @cached_property
+    def _moved(self) -> tuple[list[str], np.ndarray]:
+        """The moves' names, and the standardised mean `[channels, 2 + moves, n]`: as it is, blurred, and moved."""
+        mean, cubes = self._mean, _Cubes(self._cubes)
+        points = self._voxels * mean.voxel_size
+        moves = list(_moves(points, (np.array(mean.brain.shape) - 1) * mean.voxel_size / 2))
+
+        def versions(image: np.ndarray) -> Iterator[np.ndarray]:
+            yield image.ravel()[self._flat]
+            blurred, weight = (
+                ndimage.gaussian_filter(each, BLUR_VOXELS).ravel()[self._flat]
+                for each in (image * mean.brain, mean.brain)
+            )
+            yield blurred / weight
+            for _, moved in moves:
+                yield ndimage.map_coordinates(image, (moved / mean.voxel_size).T, order=1, mode="nearest")
+
+        values = [[cubes.standardise(version) for version in versions(image)] for image in mean.image]
+        return [name for name, _ in moves], np.array(values)
+
+    def _brain(self, thumbnail: Thumbnail, channel: int) -> np.ndarray:
+        return thumbnail.image[channel].ravel()[self._flat]
 
 
-def _correlation(found: np.ndarray, usual: np.ndarray, cubes: np.ndarray) -> float:
-    """A percentile of the correlations within the well-filled cubes. All three arguments are `[n]`."""
-    sizes = np.bincount(cubes)
-    filled = sizes >= max(MIN_CUBE_VOXELS, sizes.max(initial=0) / 4)
-    if np.count_nonzero(filled) < MIN_CUBES:
+class _Cubes:
+    """Sums over the cubes of `[..., n]` voxels, given each one's cube `[n]` in ascending order."""
+
+    def __init__(self, cubes: np.ndarray) -> None:
+        self._starts = np.flatnonzero(np.diff(cubes, prepend=-1))
+        self._sizes = np.diff(self._starts, append=len(cubes))
+        self.filled = self._sizes >= max(MIN_CUBE_VOXELS, self._sizes.max(initial=0) / 4)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._starts, axis=-1)
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        """`values` `[n]` with a sum of 0 and a norm of 1 in each cube, so that `sums` of products are correlations."""
+        values = values.astype(np.float64)
+        values -= np.repeat(self.sums(values) / self._sizes, self._sizes)
+        norms = np.sqrt(self.sums(values**2))
+        return (values / np.repeat(np.where(norms > 0, norms, 1), self._sizes)).astype(np.float32)
+
+
+def _likeness(found: np.ndarray, usual: np.ndarray, cube_of: np.ndarray) -> float:
+    cubes = _Cubes(cube_of)
+    if np.count_nonzero(cubes.filled) < MIN_CUBES:
         return 0.0
-    a, b = (values - (np.bincount(cubes, values) / np.maximum(sizes, 1))[cubes] for values in (found, usual))
-    ab, aa, bb = (np.bincount(cubes, product)[filled] for product in (a * b, a * a, b * b))
-    return float(np.percentile(ab / np.maximum(np.sqrt(aa * bb), np.finfo(float).tiny), CUBE_PERCENTILE))
+    correlations = cubes.sums(cubes.standardise(found) * cubes.standardise(usual))
+    return float(np.percentile(correlations[cubes.filled], CUBE_PERCENTILE))
+
+
+def _moves(points: np.ndarray, grid_centre: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Each wrong pose, and the places `[n, 3]` to which it takes `points`, in millimetres along z, y and x."""
+    centre = points.mean(axis=0)
+    for direction in (*np.eye(3), *-np.eye(3), *np.array(list(product((-1, 1), repeat=3))) / math.sqrt(3)):
+        turn = Rotation.from_rotvec(TURN_DEGREES * direction, degrees=True)
+        yield f"shifted by {SHIFT_MM} mm", points + SHIFT_MM * direction
+        yield f"rotated by {TURN_DEGREES}°", turn.apply(points - centre) + centre
+    for scale in SCALES:
+        yield f"scaled by {scale}", (points - centre) / scale + centre
+    for pivot in (centre, grid_centre):
+        yield "turned upside down", (points - pivot) * [-1, 1, 1] + pivot
+        yield "flipped front to back", (points - pivot) * [1, -1, 1] + pivot
 
 
 def _block_sums(volume: np.ndarray, factors: list[int]) -> np.ndarray:

@@ -16,17 +16,21 @@ from uad_lightning.core.progress import track
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import read_volume, write_volume
-from uad_lightning.data.likeness import Thumbnail, likeness
+from uad_lightning.data.likeness import Comparison, Thumbnail
 from uad_lightning.data.scans import ScanReader, read_brain_mask
 
 SUMMARY, MASK = "reference.json", "brain_mask.nii.gz"
 MAX_COMPARED = 32
 """How many controls are held, as thumbnails, to learn how alike controls are."""
-MIN_USUAL = 0.3
+MIN_USUAL = 0.5
 """Controls that correlate less than this with the mean of the others give no grounds to refuse a scan."""
-MAX_USUAL = np.array([0.7, 0.6])
+MAX_USUAL = 0.88
 """Simulated or warped controls are more alike than people are, and must not raise the bar."""
-REQUIRED_SHARE = np.array([0.5, 0.3])
+ANATOMY_SHARE = 0.6
+"""Of the controls' correlation, a scan must reach this share."""
+CONTRAST_SLACK = 0.41
+"""Noise and disease lower both correlations, and another modality mainly the second. Their ratio may fall this far."""
+MAX_GAIN = 0.025
 MAX_EXTRA_SIGNAL = 0.2
 MAX_VOLUME_RATIO = 1.4
 
@@ -35,9 +39,13 @@ REGISTER = "Give the raw scan to `uad predict --register`, or prepare it like th
 
 @dataclass(frozen=True)
 class Norms:
-    """The controls' median `likeness` `[channels][2]`, the range of their masks' voxel counts, and `Scan.beyond_mask`.
+    """What is usual among the controls.
 
-    `one_mask` says that all of them were given the same brain mask.
+    Attributes:
+        likeness: for each channel, the median of the two correlations of a control with the mean of the others.
+        volumes: the 10th and 90th percentiles of the number of voxels in their masks.
+        beyond_mask: for each channel, the 90th percentile of `Scan.beyond_mask`.
+        one_mask: whether all were given the same brain mask.
     """
 
     channels: list[str]
@@ -61,7 +69,8 @@ class Reference:
     def of(cls, controls: Iterable[tuple[ScanRecord, Scan]]) -> Self | None:
         """Summarise scans on one grid, one at a time and in memory only. `None` if there are none."""
         first: Scan | None = None
-        thumbnails, volumes, beyond, one_mask = [], [], [], True
+        thumbnails: list[Thumbnail] = []
+        volumes, beyond, one_mask = [], [], True
         for record, scan in controls:
             if first is None:
                 first, channels = scan, list(record.channels)
@@ -128,24 +137,19 @@ class Reference:
 
         A mirror image passes, as healthy brains are nearly symmetric.
         """
-        usual = np.array(self.norms.likeness)
-        judged = usual >= MIN_USUAL
-        if not judged[:, 0].any():
+        judged = [index for index, (anatomy, _) in enumerate(self.norms.likeness) if anatomy >= MIN_USUAL]
+        if not judged:
             return []
-        paths = list(record.channels.values())
+        paths, thumbnail = list(record.channels.values()), Thumbnail.of(scan.image, scan.mask, scan.grid)
         if fault := self._volume_fault(scan):
-            return [f"{paths[0]} is unlike the controls: {fault}"]
-        found = likeness(Thumbnail.of(scan.image, scan.mask, scan.grid), self._thumbnail)
-        needed = np.where(judged & judged[:, :1], REQUIRED_SHARE * np.minimum(usual, MAX_USUAL), -np.inf)
-        faults = [
-            self._skull_fault(scan, index) or self._likeness_fault(index, found[index], needed[index])
-            for index in range(len(paths))
-        ]
-        return [f"{path} is unlike the controls: {fault}" for path, fault in zip(paths, faults, strict=True) if fault]
+            faults: dict[int, str | None] = {0: fault}
+        else:
+            faults = {i: self._skull_fault(scan, i) or self._likeness_fault(thumbnail, i) for i in judged}
+        return [f"{paths[i]} is unlike the controls: {fault} {REGISTER}" for i, fault in faults.items() if fault]
 
     @cached_property
-    def _thumbnail(self) -> Thumbnail:
-        return Thumbnail.of(self.means, self.mask, self.grid)
+    def _comparison(self) -> Comparison:
+        return Comparison(Thumbnail.of(self.means, self.mask, self.grid))
 
     def _volume_fault(self, scan: Scan) -> str | None:
         (low, high), volume = self.norms.volumes, np.count_nonzero(scan.mask)
@@ -154,7 +158,7 @@ class Reference:
         cause = "the skull was left on" if volume > high else "part of the brain is missing"
         return (
             f"its brain (its brain_mask, or else all that is not zero) is {volume / self.mask.sum():.2f} times the "
-            f"size of theirs, so {cause}, or it is not registered to them. {REGISTER}"
+            f"size of theirs, so {cause}, or it is not registered to them."
         )
 
     def _skull_fault(self, scan: Scan, channel: int) -> str | None:
@@ -165,22 +169,34 @@ class Reference:
             return None
         return (
             f"outside their brain mask it has tissue of {found:.0%} of the brain's volume, where they have "
-            f"{usual:.0%}, so the skull was left on, or it is not registered to them. {REGISTER}"
+            f"{usual:.0%}, so the skull was left on, or it is not registered to them."
         )
 
-    def _likeness_fault(self, channel: int, found: np.ndarray, needed: np.ndarray) -> str | None:
-        if np.all(found >= needed):
-            return None
-        name, failed = self.norms.channels[channel], int(np.argmax(found < needed))
-        subject, cause = (
-            ("anatomy", f"it is not registered to them, or is not a {name} image of a brain"),
-            ("tissue contrast", f"it is another modality than {name}, or is not registered to them"),
-        )[failed]
-        return (
-            f"its {subject} correlates {found[failed]:.2f} with their mean {name}, where a control has "
-            f"{self.norms.likeness[channel][failed]:.2f} and {needed[failed]:.2f} is needed, so {cause}. "
-            f"Check the modality{' and the order of the channels' if len(self.means) > 1 else ''}. {REGISTER}"
-        )
+    def _likeness_fault(self, scan: Thumbnail, channel: int) -> str | None:
+        name, (usual, usual_contrast) = self.norms.channels[channel], self.norms.likeness[channel]
+        anatomy, contrast = self._comparison.likeness(scan, channel)
+        move, gain = self._comparison.best_move(scan, channel)
+        check = f"Check the modality{' and the order of the channels' if len(self.means) > 1 else ''}."
+        if anatomy < (needed := ANATOMY_SHARE * min(usual, MAX_USUAL)):
+            return (
+                f"its anatomy correlates {anatomy:.2f} with their mean, where a control has {usual:.2f} and "
+                f"{needed:.2f} is needed, so it is not registered to them, or is another modality than {name}, or "
+                f"shows no brain. {check}"
+            )
+        needed = (min(usual_contrast / usual, 1) - CONTRAST_SLACK) * min(anatomy, usual)
+        other_contrast = contrast < needed
+        if gain > MAX_GAIN:
+            return (
+                f"it correlates {gain:.2f} better with their mean {move} than with that mean as it lies, so it is not "
+                f"registered to them{f', or is another modality than {name}. {check}' if other_contrast else '.'}"
+            )
+        if other_contrast:
+            return (
+                f"its tissue contrast correlates {contrast:.2f} with that of their mean, where a control has "
+                f"{usual_contrast:.2f} and {needed:.2f} is needed, so it is another modality than {name}, or is not "
+                f"registered to them. {check}"
+            )
+        return None
 
 
 def _mean_name(index: int) -> str:
@@ -192,9 +208,10 @@ def _usual(thumbnails: Sequence[Thumbnail]) -> np.ndarray:
     total = sum(each.image.astype(np.float64) * each.brain for each in thumbnails)
     coverage = sum(each.brain.astype(np.float64) for each in thumbnails)
 
-    def others(left_out: Thumbnail) -> Thumbnail:
+    def likeness(left_out: Thumbnail) -> list[tuple[float, float]]:
         weight = coverage - left_out.brain
         image = (total - left_out.image.astype(np.float64) * left_out.brain) / np.maximum(weight, 1e-6)
-        return Thumbnail(image, weight / max(len(thumbnails) - 1, 1), left_out.voxel_size)
+        others = Comparison(Thumbnail(image, weight / max(len(thumbnails) - 1, 1), left_out.voxel_size))
+        return [others.likeness(left_out, channel) for channel in range(len(image))]
 
-    return np.median([likeness(each, others(each)) for each in thumbnails], axis=0)
+    return np.median([likeness(each) for each in thumbnails], axis=0)

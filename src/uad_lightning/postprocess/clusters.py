@@ -77,4 +77,5 @@ def central(points: np.ndarray) -> int:
 
 
 def voxel_mm3(grid: Grid) -> float:
-    return float(abs(np.linalg.det(grid.affine[:3, :3])))
+    first, second, third = grid.affine[:3, :3].T
+    return float(abs(first @ np.cross(second, third)))  # `det` goes through logarithms, and gives 7.999… for 8.
