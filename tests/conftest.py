@@ -1,4 +1,8 @@
 import os
+
+# Before numpy and torch load: the tests' arrays are tiny, and pytest-xdist already gives each core a process.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", WANDB_ERROR_REPORTING="false")
+
 import shutil
 
 import pytest
@@ -6,10 +10,6 @@ from hypothesis import settings
 from phantoms import QUICK, write_cohort
 
 import uad_lightning
-
-# The tests' tensors are tiny, and pytest-xdist already gives each core a process.
-os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["WANDB_ERROR_REPORTING"] = "false"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -61,7 +61,7 @@ def read_rows(path):
 def write_cohort(folder, channels=("T1w",), splits=None, first_seed=0):
     """Controls in `splits`, then two test patients with one bright lesion each, on the right."""
     folder.mkdir(parents=True, exist_ok=True)
-    splits = ["train"] * 10 + ["val"] * 2 + ["test"] * 2 if splits is None else splits
+    splits = ["train"] * 9 + ["val"] * 3 + ["test"] * 2 if splits is None else splits
     rows = []
     for index, split in enumerate([*splits, "test", "test"], start=first_seed):
         patient, name = index >= first_seed + len(splits), f"secret{index:03d}"

@@ -10,6 +10,7 @@ from uad_lightning.core.errors import UserError
 
 if TYPE_CHECKING:
     from uad_lightning.workflows.check import check
+    from uad_lightning.workflows.compare_vaes import compare_vaes
     from uad_lightning.workflows.demo import demo
     from uad_lightning.workflows.evaluate import evaluate
     from uad_lightning.workflows.fit import fit
@@ -18,12 +19,14 @@ if TYPE_CHECKING:
     from uad_lightning.workflows.preprocess import preprocess
     from uad_lightning.workflows.presets import presets
     from uad_lightning.workflows.simulate_cohort import simulate_cohort
+    from uad_lightning.workflows.simulate_hypometabolism import simulate_hypometabolism
     from uad_lightning.workflows.split import split
     from uad_lightning.workflows.train import train
 
 __all__ = [
     "UserError",
     "check",
+    "compare_vaes",
     "demo",
     "evaluate",
     "fit",
@@ -32,6 +35,7 @@ __all__ = [
     "preprocess",
     "presets",
     "simulate_cohort",
+    "simulate_hypometabolism",
     "split",
     "train",
 ]

@@ -5,7 +5,17 @@ from sklearn import svm
 
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Cohort, Scan
-from uad_lightning.detectors import Blind, OneClassSVM, PerScan, PerVoxel, Pooled, ReconstructionError, ScanView
+from uad_lightning.detectors import (
+    Blind,
+    MeanImage,
+    OneClassSVM,
+    PerScan,
+    PerVoxel,
+    Pooled,
+    ReconstructionError,
+    ResidualZScore,
+    ScanView,
+)
 
 SHAPE = (4, 5, 3)
 GRID = Grid(SHAPE, np.eye(4))
@@ -82,3 +92,21 @@ def test_reconstruction_error_sums_over_channels():
 
 def test_blind_is_minus_the_controls_deviation():
     np.testing.assert_allclose(scores(Blind()), -CONTROLS.images.std(0).mean(0)[BRAIN], rtol=1e-6)
+
+
+def test_signed_residuals_point_the_way_that_they_say():
+    np.testing.assert_allclose(scores(ReconstructionError("brighter")), (IMAGE / 2).sum(0)[BRAIN], atol=1e-6)
+    np.testing.assert_allclose(scores(ReconstructionError("darker")), -(IMAGE / 2).sum(0)[BRAIN], atol=1e-6)
+
+
+def test_the_z_score_uses_each_voxels_residuals_in_the_controls():
+    residuals = CONTROLS.images / 2
+    expected = abs((IMAGE / 2 - residuals.mean(0)) / residuals.std(0, ddof=1)).sum(0)[BRAIN]
+    np.testing.assert_allclose(scores(ResidualZScore(variance_smoothing_mm=0)), expected, rtol=1e-4)
+    pooled = np.sqrt(residuals.var(0, ddof=1)[:, BRAIN].mean(1, keepdims=True))
+    expected = abs((IMAGE / 2 - residuals.mean(0))[:, BRAIN] / pooled).sum(0)
+    np.testing.assert_allclose(scores(ResidualZScore(variance_smoothing_mm=50)), expected, rtol=1e-3)
+
+
+def test_the_mean_image_is_the_controls_mean():
+    np.testing.assert_allclose(scores(MeanImage()), abs(IMAGE - CONTROLS.images.mean(0)).sum(0)[BRAIN], atol=1e-5)

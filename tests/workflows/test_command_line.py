@@ -60,7 +60,9 @@ def test_two_processes_share_training_fitting_and_scoring(table, tmp_path):
     subprocess.run(script, env=env, check=True, timeout=300)
     scans = {f"secret{index:03d}": 1 for index in range(12, 16)}
     assert work_done("shards") == dict.fromkeys("012345", 1)
-    assert work_done("scans") == scans | {"secret010": 1, "secret011": 1}  # The val controls set the colour scale.
+    assert work_done("scans") == scans | dict.fromkeys(
+        ["secret009", "secret010", "secret011"], 1
+    )  # The val controls set the colour scale.
     assert Counter(row["participant_id"] for row in read_rows(run / "evaluation/metrics.tsv")) == dict.fromkeys(
         scans, 3
     )

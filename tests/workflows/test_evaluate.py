@@ -76,7 +76,7 @@ def test_a_moved_run_scores_without_its_training_data(tmp_path):
     (tmp_path / "old/run").rename(tmp_path / "run")
     shutil.rmtree(tmp_path / "old")
     assert_same_maps(evaluate(tmp_path / "run", table).folder, before)
-    with pytest.raises(UserError, match="train scans cannot be read"):
+    with pytest.raises(UserError, match="scans cannot be read"):
         fit(tmp_path / "run", "pooled")
 
 

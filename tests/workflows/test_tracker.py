@@ -47,4 +47,4 @@ def test_a_tracker_failure_loses_no_result(table, tmp_path, monkeypatch, caplog)
     monkeypatch.setattr("wandb.init", refuse)
     run = train("sae", tmp_path, table, QUICK | {"tracker.mode": "online"})
     assert "wandb failed (no online today)" in caplog.text
-    assert len(read_rows(run / "validation/metrics.tsv")) == 4
+    assert len(read_rows(run / "validation/metrics.tsv")) == 6

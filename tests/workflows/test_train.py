@@ -148,7 +148,8 @@ def test_all_of_a_tables_faults_come_in_one_message_before_any_folder_is_made(tm
     ("preset", "controls", "settings", "message"),
     [
         ("jeanzad", 3, {}, "at least 4 training controls"),
-        ("sae", 1, {}, "needs at least 2 training controls"),
+        ("sae", 1, {}, "needs at least 2 controls in the train split"),
+        ("sae", 4, {"detectors.z": "residual-z"}, "3 controls in the val split"),
         ("sae", 0, {}, "no control in the train split"),
         ("sae", 4, {"data.group_size": 3}, "trains on pairs"),
         ("sae", 4, {"data.patch_size": 27}, "smaller than a patch"),

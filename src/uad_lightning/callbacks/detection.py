@@ -6,7 +6,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.pipeline.fitting import CohortLoader, fit_detectors
-from uad_lightning.pipeline.results import SUMMARY, Results, ResultsFolder
+from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.reports.cohort import scan_name, score_and_report
 from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run
@@ -42,7 +42,12 @@ class Detection(Callback):
 
 def log_results(tracker: Tracker, section: str, results: Results, folder: ResultsFolder) -> None:
     overall = [row for row in results.summary if row["scope"] == "overall"]
-    means = {f"{section}/{row['detector']}/{name}": row[f"{name}_mean"] for row in overall for name in SUMMARY}
+    means = {
+        f"{section}/{row['detector']}/{column.removesuffix('_mean')}": value
+        for row in overall
+        for column, value in row.items()
+        if column.endswith("_mean")
+    }
     tracker.log_metrics({key: mean for key, mean in means.items() if not math.isnan(mean)})
     tracker.log_table(f"{section}/summary", results.summary, about_subjects=False)
     tracker.log_table(f"{section}/scans", results.rows, about_subjects=True)

@@ -55,7 +55,8 @@ class Tracker(Logger):
 
     def log_table(self, key: str, rows: Sequence[Mapping[str, Any]], about_subjects: bool) -> None:
         if self._config.tracker.subject_data or not about_subjects:
-            self._log(lambda wandb: {key: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
+            columns = list(dict.fromkeys(column for row in rows for column in row))
+            self._log(lambda wandb: {key: wandb.Table(columns, [list(map(row.get, columns)) for row in rows])})
 
     def log_subject_pictures(self, key: str, pictures: Mapping[str, Path]) -> None:
         if self._config.tracker.subject_data:

@@ -115,7 +115,20 @@ def _add_run_commands(commands: Any) -> None:
         "--register", action="store_true", help="the scans are raw: register them to the run's controls"
     )
 
-    for parser in (train, fit, evaluate, predict):
+    vaes = _command(
+        commands,
+        "compare-vaes",
+        "Train the 3D VAEs, and make the tables and figures of Hassanaly et al.",
+        "--trainer.max_epochs 40",
+        "compare_vaes",
+    )
+    vaes.add_argument("table", metavar="TABLE")
+    vaes.add_argument("--out", required=True, metavar="DIR")
+    vaes.add_argument("--models", nargs="+", action="extend", metavar="NAME", help="such as vae iwae (default: all)")
+    vaes.add_argument("--config", metavar="PRESET_OR_YAML", help="settings for all the models, such as paper/vae3d")
+    vaes.add_argument("--no-simulation", dest="simulate", action="store_false", help="only reconstruct the controls")
+
+    for parser in (train, fit, evaluate, predict, vaes):
         parser.add_argument("--trust", action="store_true", help="allow class paths from other packages, and run them")
 
 
@@ -124,12 +137,25 @@ def _add_simulations(commands: Any) -> None:
         metavar="KIND", required=True
     )
     cohort = _command(simulate, "cohort", "Simulate controls, and patients with lesions.", function="simulate_cohort")
-    cohort.add_argument("--modality", required=True, nargs="+", action="extend", choices=["t1", "flair"])
+    cohort.add_argument("--modality", required=True, nargs="+", action="extend", choices=["t1", "flair", "pet"])
     cohort.add_argument("--out", required=True, metavar="DIR")
     cohort.add_argument("--controls", type=int, metavar="N")
     cohort.add_argument("--patients", type=int, metavar="N")
     cohort.add_argument("--voxel-size", type=float, metavar="MM")
     cohort.add_argument("--seed", type=int)
+
+    dementia = _command(
+        simulate, "hypometabolism", "Add dementias to a table's test controls.", function="simulate_hypometabolism"
+    )
+    dementia.add_argument("table", metavar="TABLE")
+    dementia.add_argument("--out", required=True, metavar="DIR")
+    dementia.add_argument("--disease", nargs="+", action="extend", help="AD (default), bvFTD, lvPPA, svPPA or PCA")
+    dementia.add_argument("--severity", nargs="+", action="extend", type=float, help="the share lost (default: 0.3)")
+    dementia.add_argument("--atlas", metavar="IMAGE", help="your own atlas, with --regions")
+    dementia.add_argument("--regions", nargs="+", type=int, metavar="LABEL")
+    dementia.add_argument("--mask", metavar="IMAGE", help="your own disease mask")
+    dementia.add_argument("--sigma-mm", type=float, metavar="MM", help="the blur of the mask's edge (default: 5)")
+    dementia.add_argument("--channel", help="the column to change, if there are several")
 
 
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
@@ -145,11 +171,11 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
 
 
 def _split_settings(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Take out `--a.b VALUE` and `--a.b=VALUE`, and for `train` the top-level setting `--seed`."""
+    """Take out `--a.b VALUE` and `--a.b=VALUE`, and where models are trained the setting `--seed`."""
     plain, overrides, words = [], {}, iter(argv)
     for word in words:
         name, equals, value = word.removeprefix("--").partition("=")
-        if not word.startswith("--") or not ("." in name or (name == "seed" and argv[0] == "train")):
+        if not word.startswith("--") or not ("." in name or (name == "seed" and argv[0] in ("train", "compare-vaes"))):
             plain.append(word)
             continue
         overrides[name] = value if equals else next(words, "--")

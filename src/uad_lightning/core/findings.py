@@ -43,6 +43,7 @@ class Finding:
 
     Without a threshold, the clusters are only the scan's most anomalous places, and a healthy scan has them too.
     `scale` is where colours start and saturate. It comes from controls, and is the same for all scans.
+    `expected` `[channels, z, y, x]` is the reconstruction that the scan was compared with, if the detector has one.
     """
 
     scores: np.ndarray
@@ -50,6 +51,7 @@ class Finding:
     clusters: list[Cluster]
     verdict: Verdict
     scale: tuple[float, float]
+    expected: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,6 +47,15 @@ def file_stem(name: str) -> str:
     return "".join(c if c.isalnum() or c in " +" else quote(c, safe="") for c in name)
 
 
+@dataclass(frozen=True)
+class Scaling:
+    """How a channel was normalised: (value − offset) / unit, perhaps clipped to [0, 1]."""
+
+    offset: float = 0.0
+    unit: float = 1.0
+    clipped: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Scan:
     """What a model may see of a subject. It carries no lesion mask, so scoring cannot use one.
@@ -62,6 +71,7 @@ class Scan:
     grid: Grid
     file_grid: Grid
     beyond_mask: tuple[float, ...] = ()
+    scalings: tuple[Scaling, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

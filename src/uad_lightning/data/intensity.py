@@ -5,6 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.records import Scaling
 
 Intensity = Literal["median", "minmax", "percentile", "none"]
 
@@ -15,32 +16,51 @@ MAX_NEGATIVE_SHARE = 0.1
 
 
 def normalise(image: np.ndarray, mask: np.ndarray, method: Intensity) -> np.ndarray:
-    """`image` `[z, y, x]` as finite float32, zero outside the boolean `mask`. Voxels that are not finite count as 0.
+    return rescale(image, mask, find_scaling(image, mask, method))
 
-    `median` divides so that the brain's median is 0.5, and clips nothing. `minmax` maps the brain's range to [0, 1].
+
+def find_scaling(image: np.ndarray, mask: np.ndarray, method: Intensity) -> Scaling:
+    """`median` divides so that the brain's median is 0.5, and clips nothing. `minmax` maps the brain's range to [0, 1].
+
     `percentile` maps its 0.5th to 99.5th percentiles to [0, 1], and clips. `none` keeps the values.
     """
     if method not in get_args(Intensity):
         raise UserError(f"data.intensity is {method!r}. Set it to one of {', '.join(get_args(Intensity))}.")
-    brain = image[mask].astype(np.float64)
+    brain = _brain(image, mask)
     if brain.size == 0:
         raise UserError("the brain mask is empty, but it must cover the brain. Make it again.")
-    brain[~np.isfinite(brain)] = 0
+    if method == "none":
+        return Scaling()
     if method == "median":
-        brain *= MEDIAN_LEVEL / _median(brain)
-    elif method == "minmax":
-        brain = _stretch(brain, brain.min(), brain.max(), method)
-    elif method == "percentile":
-        low, high = np.percentile(brain, PERCENTILES)
-        brain = _stretch(brain, low, high, method).clip(0, 1)
+        return Scaling(unit=_median(brain) / MEDIAN_LEVEL)
+    low, high = (brain.min(), brain.max()) if method == "minmax" else np.percentile(brain, PERCENTILES)
+    if high <= low:
+        raise UserError(
+            f"the brain is constant at {low:g}, or nearly so, but data.intensity={method} needs a range of values. "
+            "Check that this is a scan, not a mask, or set data.intensity to none."
+        )
+    return Scaling(float(low), float(high - low), clipped=method == "percentile")
+
+
+def rescale(image: np.ndarray, mask: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """`image` `[z, y, x]` as finite float32, zero outside the boolean `mask`. Voxels that are not finite count as 0."""
+    brain = (_brain(image, mask) - scaling.offset) / scaling.unit
+    if scaling.clipped:
+        brain = brain.clip(0, 1)
     if (peak := np.abs(brain).max()) > np.finfo(np.float32).max:
         raise UserError(
-            f"data.intensity={method} gives a value of {peak:.3g}, which float32 cannot hold. "
+            f"normalising gives a value of {peak:.3g}, which float32 cannot hold. "
             "Look for damaged voxels, or set data.intensity to percentile."
         )
     result = np.zeros(image.shape, dtype=np.float32)
     result[mask] = brain
     return result
+
+
+def _brain(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    brain = image[mask].astype(np.float64)
+    brain[~np.isfinite(brain)] = 0
+    return brain
 
 
 def _median(brain: np.ndarray) -> float:
@@ -56,12 +76,3 @@ def _median(brain: np.ndarray) -> float:
             "mask, and that it fills the brain mask; or set data.intensity to none, percentile or minmax."
         )
     return median
-
-
-def _stretch(brain: np.ndarray, low: float, high: float, method: Intensity) -> np.ndarray:
-    if high <= low:
-        raise UserError(
-            f"the brain is constant at {low:g}, or nearly so, but data.intensity={method} needs a range of values. "
-            "Check that this is a scan, not a mask, or set data.intensity to none."
-        )
-    return (brain - low) / (high - low)

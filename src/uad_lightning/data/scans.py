@@ -9,9 +9,9 @@ import numpy as np
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
 from uad_lightning.core.geometry import Grid
-from uad_lightning.core.records import Labels, Scan, ScanRecord
+from uad_lightning.core.records import Labels, Scaling, Scan, ScanRecord
 from uad_lightning.data.images import image_digest, read_volume
-from uad_lightning.data.intensity import Intensity, normalise
+from uad_lightning.data.intensity import Intensity, find_scaling, rescale
 
 BINARY_LABELS = (1, 255)
 RESAMPLE = "Register or resample it to that grid."
@@ -50,9 +50,10 @@ class ScanReader:
         else:
             mask, mask_grid = read_brain_mask(record.brain_mask)
             _require_grid(record.brain_mask, mask_grid, paths[0], grid)
-        image = np.stack([self._channel(path, volume.data, mask) for path, volume in zip(paths, volumes, strict=True)])
+        channels = [self._channel(path, volume.data, mask) for path, volume in zip(paths, volumes, strict=True)]
+        images, scalings = zip(*channels, strict=True)
         beyond = tuple(_beyond_mask(volume.data, mask) for volume in volumes)
-        return Scan(record.name, image, mask, grid, volumes[0].file_grid, beyond)
+        return Scan(record.name, np.stack(images), mask, grid, volumes[0].file_grid, beyond, scalings)
 
     def tissue(self, record: ScanRecord, scan: Scan) -> np.ndarray | None:
         """The tissue labels `[z, y, x]` of `scan`, or `None` if the record has no tissue file."""
@@ -61,6 +62,20 @@ class ScanReader:
         labels, grid = read_tissue_map(record.tissue)
         _require_grid(record.tissue, grid, next(iter(record.channels.values())), scan.grid)
         return labels
+
+    def healthy(self, record: ScanRecord, scan: Scan) -> np.ndarray | None:
+        """A simulated scan's original `[channels, z, y, x]`, on the scan's own intensity scale.
+
+        The `healthy` file takes the place of the channel that it is closest to.
+        """
+        if record.healthy is None:
+            return None
+        volume = read_volume(record.healthy)
+        _require_grid(record.healthy, volume.grid, next(iter(record.channels.values())), scan.grid)
+        versions = np.stack([rescale(volume.data, scan.mask, scaling) for scaling in scan.scalings])
+        image, channel = scan.image.copy(), np.square(versions - scan.image).sum(axis=(1, 2, 3)).argmin()
+        image[channel] = versions[channel]
+        return image
 
     def labels(self, record: ScanRecord, scan: Scan) -> Labels | None:
         """The truth for `scan`, or `None` if the record has no lesion file."""
@@ -72,7 +87,7 @@ class ScanReader:
 
     def read_lesion_mask(self, path: Path) -> tuple[Labels, Grid]:
         """One lesion file, on its own grid."""
-        values, grid = _read_label_image(path)
+        values, grid = read_label_image(path)
         found = [int(value) for value in np.unique(values[values != 0])]
         counted = [label for label in found if label not in self.ignore_labels]
         lesion = self.lesion_labels
@@ -87,7 +102,7 @@ class ScanReader:
             )
         return Labels(np.isin(values, lesion), np.isin(values, self.ignore_labels)), grid
 
-    def _channel(self, path: Path, image: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    def _channel(self, path: Path, image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Scaling]:
         brain = image[mask] if mask.any() else image
         if brain.min() == brain.max():
             raise UserError(
@@ -95,7 +110,8 @@ class ScanReader:
                 "Check that it is not a mask, or the output of a step that failed."
             )
         try:
-            return normalise(image, mask, self.intensity)
+            scaling = find_scaling(image, mask, self.intensity)
+            return rescale(image, mask, scaling), scaling
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
 
@@ -114,7 +130,7 @@ def read_brain_mask(path: Path) -> tuple[np.ndarray, Grid]:
 
 def read_tissue_map(path: Path) -> tuple[np.ndarray, Grid]:
     """The labels `[z, y, x]` of a segmentation: 0 for background, 1 for CSF, 2 for grey and 3 for white matter."""
-    values, grid = _read_label_image(path)
+    values, grid = read_label_image(path)
     if values.min() < 0 or values.max() not in (2, 3):
         raise UserError(
             f"{path} holds labels from {values.min():g} to {values.max():g}, but a tissue map holds 0 for background, "
@@ -153,14 +169,14 @@ def _beyond_mask(image: np.ndarray, mask: np.ndarray) -> float:
 @lru_cache(maxsize=4)
 def _decode_brain_mask(path: Path, _content: str) -> tuple[np.ndarray, Grid]:
     """`_content` keys the cache on the bytes, as a file can change and keep its size and time stamp."""
-    values, grid = _read_label_image(path)
+    values, grid = read_label_image(path)
     mask = values > 0
     if not mask.any():
         raise UserError(f"{path} is an empty brain mask: no voxel is above 0, but the brain's must be. Make it again.")
     return mask, grid
 
 
-def _read_label_image(path: Path) -> tuple[np.ndarray, Grid]:
+def read_label_image(path: Path) -> tuple[np.ndarray, Grid]:
     """A mask's values, rounded to whole numbers. Those that are not finite are background."""
     volume = read_volume(path)
     volume.data[~np.isfinite(volume.data)] = 0

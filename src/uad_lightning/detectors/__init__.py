@@ -3,7 +3,7 @@
 from uad_lightning.detectors.base import Arrays, Detector, Estimator, ScanView
 from uad_lightning.detectors.blind import Blind
 from uad_lightning.detectors.ocsvm import OneClassSVM
-from uad_lightning.detectors.reconstruction import ReconstructionError
+from uad_lightning.detectors.reconstruction import MeanImage, ReconstructionError, ResidualZScore
 from uad_lightning.detectors.scopes import PerScan, PerVoxel, Pooled
 
 __all__ = [
@@ -11,10 +11,12 @@ __all__ = [
     "Blind",
     "Detector",
     "Estimator",
+    "MeanImage",
     "OneClassSVM",
     "PerScan",
     "PerVoxel",
     "Pooled",
     "ReconstructionError",
+    "ResidualZScore",
     "ScanView",
 ]

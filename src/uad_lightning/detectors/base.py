@@ -20,7 +20,7 @@ UNSCORED = -np.inf
 
 @dataclass(frozen=True, eq=False)
 class ScanView:
-    """A scan as the model sees it. Its latents are computed once, for all detectors."""
+    """A scan as the model sees it. Its latents and reconstruction are computed once, for all detectors."""
 
     scan: Scan
     model: Any
@@ -40,6 +40,13 @@ class ScanView:
         """`[voxels, latent_size]`, on the CPU."""
         return self.model.encode(self.scan.image, self.region).cpu()
 
+    @cached_property
+    def reconstruction(self) -> np.ndarray:
+        """`[channels, z, y, x]`. Like the scan, it is zero outside the brain."""
+        rebuilt = np.zeros_like(self.scan.image)
+        rebuilt[:, self.scan.mask] = self.model.reconstruct(self.scan.image, self.region).cpu().numpy().T
+        return rebuilt
+
     def rows(self, voxels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For flat indices: their rows in the per-voxel arrays, and whether each is in this brain at all."""
         rows = self._row_of_voxel[voxels]
@@ -57,6 +64,8 @@ class Detector(Component, ABC):
 
     needs: ClassVar[type] = object
     """The protocol that the model must offer."""
+    fits_on: ClassVar[str] = "train"
+    """The split whose controls `shards` is given."""
     min_controls: ClassVar[int] = 1
 
     def shards(self, model: Any, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
@@ -66,6 +75,10 @@ class Detector(Component, ABC):
     @abstractmethod
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         """Scores `[voxels]`, finite or `UNSCORED`, from the results of those jobs."""
+
+    def expected(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray | None:
+        """The healthy image `[channels, z, y, x]` that the scan is compared with, if there is one."""
+        return None
 
 
 class Estimator(Component, ABC):

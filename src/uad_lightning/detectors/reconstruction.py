@@ -1,18 +1,103 @@
-"""The reconstruction error as a detector."""
+"""Detectors that compare a scan with a healthy-looking version of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import ClassVar, Literal
 
 import numpy as np
+from scipy import ndimage
 
+from uad_lightning.core.geometry import Region
 from uad_lightning.core.protocols import Reconstructor
-from uad_lightning.detectors.base import Arrays, Detector, ScanView
+from uad_lightning.core.records import Cohort
+from uad_lightning.core.settings import Weight
+from uad_lightning.detectors.base import UNSCORED, Arrays, Detector, ScanView
+
+Residual = Literal["squared", "absolute", "darker", "brighter"]
+RESIDUALS: dict[Residual, Callable[[np.ndarray], np.ndarray]] = {
+    "squared": np.square,
+    "absolute": np.abs,
+    "darker": np.negative,
+    "brighter": np.positive,
+}
 
 
 class ReconstructionError(Detector):
-    """The squared difference between a voxel and its reconstruction, summed over channels. Nothing is fitted."""
+    """The difference between a voxel and its reconstruction, summed over channels. Nothing is fitted.
 
-    needs = Reconstructor
+    Args:
+        residual: `squared` or `absolute`; or signed, so that only `darker` or only `brighter` voxels score high.
+    """
+
+    needs: ClassVar[type] = Reconstructor
+
+    def __init__(self, residual: Residual = "squared") -> None:
+        self.residual = residual
+
+    def expected(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
+        return view.reconstruction
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
-        rebuilt = view.model.reconstruct(view.scan.image, view.region).cpu().numpy()
-        return np.square(rebuilt - view.scan.image[:, view.scan.mask].T).sum(axis=1)
+        return self._combine(view.scan.image[:, view.scan.mask] - self.expected(view, shards)[:, view.scan.mask])
+
+    def _combine(self, differences: np.ndarray) -> np.ndarray:
+        """From `[channels, voxels]` to `[voxels]`."""
+        return RESIDUALS[self.residual](differences).sum(axis=0)
+
+
+class ResidualZScore(ReconstructionError):
+    """The difference from the reconstruction, in deviations of that same difference in the `val` controls.
+
+    The model never trained on them, so they show where it errs on healthy people. They are not the controls that set
+    the threshold.
+
+    Args:
+        residual: As for `ReconstructionError`.
+        variance_smoothing_mm: The σ of a Gaussian over the voxel-wise variance, which few controls estimate poorly.
+    """
+
+    fits_on = "val"
+    min_controls = 3
+
+    def __init__(self, residual: Residual = "absolute", variance_smoothing_mm: Weight = 4.0) -> None:
+        super().__init__(residual)
+        self.variance_smoothing_mm = variance_smoothing_mm
+
+    def shards(self, model: Reconstructor, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
+        return [partial(self._fit, model, controls)]
+
+    def _fit(self, model: Reconstructor, controls: Cohort) -> Arrays:
+        brain = controls.coverage > 0
+        mean, variance = np.zeros((2, *controls.images.shape[1:]))
+        for image in controls.images:
+            difference = image[:, brain] - model.reconstruct(image, Region.of(brain)).cpu().numpy().T.astype(np.float64)
+            mean[:, brain] += difference / len(controls)
+            variance[:, brain] += difference**2 / len(controls)
+        variance = (variance - mean**2) * len(controls) / (len(controls) - 1)
+        sigma = self.variance_smoothing_mm / controls.grid.voxel_size
+        variance = ndimage.gaussian_filter(variance, (0, *sigma))[:, brain]
+        variance /= ndimage.gaussian_filter(brain.astype(float), sigma)[brain]
+        deviation = np.ones_like(mean)
+        deviation[:, brain] = np.sqrt(variance.clip(min=1e-4 * variance.mean() + 1e-24))
+        return {"mean": mean.astype(np.float32), "deviation": deviation.astype(np.float32), "brain": brain}
+
+    def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
+        (fitted,), mask = shards, view.scan.mask
+        differences = view.scan.image[:, mask] - view.reconstruction[:, mask] - fitted["mean"][:, mask]
+        return np.where(fitted["brain"][mask], self._combine(differences / fitted["deviation"][:, mask]), UNSCORED)
+
+
+class MeanImage(ReconstructionError):
+    """The rival that gives every scan the same reconstruction: the training controls' mean."""
+
+    needs = object
+
+    def __init__(self, residual: Residual = "absolute") -> None:
+        super().__init__(residual)
+
+    def shards(self, model: object, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
+        return [lambda: {"mean": (controls.images.sum(0, np.float64) / controls.coverage.clip(min=1)).astype("f4")}]
+
+    def expected(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
+        (fitted,) = shards
+        return fitted["mean"] * view.scan.mask

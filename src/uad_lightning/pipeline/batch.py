@@ -1,23 +1,21 @@
 """Scoring many scans into a results folder, each once, however many workers there are."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
 from uad_lightning.core.files import digest, read_json, write_json
-from uad_lightning.core.findings import Finding, ScanResult
+from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Labels, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import image_digest, write_volume
-from uad_lightning.metrics import Truth
+from uad_lightning.pipeline.judging import Judge
 from uad_lightning.pipeline.raw import examine_raw
-from uad_lightning.pipeline.results import CLUSTER_COLUMNS, METRICS, ResultsFolder
+from uad_lightning.pipeline.results import CLUSTER_COLUMNS, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
+from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.sharing import Job, Worker, share
 
 
@@ -38,7 +36,7 @@ class Batch:
 
     def _key(self, record: ScanRecord) -> str:
         """A digest of all that a scan's results depend on."""
-        masks = [path and image_digest(path) for path in (record.lesion, record.tissue)]
+        masks = [path and image_digest(path) for path in (record.lesion, record.tissue, record.healthy)]
         settings = [version("uad_lightning"), self.scorer.digest, asdict(self.scorer.run.reader), self.register]
         return digest([settings, _about(record), record.age, record.sex, self.folder.scans[record.name], masks])
 
@@ -54,9 +52,7 @@ class Batch:
             (examine_raw(self.scorer, record, self.folder), None) if self.register else self._examine(record)
         )
         scan = result.scan
-        if labels is None and record.group == "control":
-            labels = Labels(np.zeros_like(scan.mask), np.zeros_like(scan.mask))
-        truth = labels and Truth(labels.lesion, scan.mask, labels.ignore)
+        judge = Judge(self.scorer.run.reader, result, labels) if self.folder.kind == "evaluation" else None
 
         def finish(detector: str) -> dict[str, Any]:
             finding = result.findings[detector]
@@ -64,12 +60,21 @@ class Batch:
             verdict = {
                 name: getattr(finding.verdict, name) for name in ("flagged", "p_value", "threshold", "false_alarm_rate")
             }
-            metrics = _metrics(truth, finding) if self.folder.kind == "evaluation" else {}
+            metrics = judge.metrics(finding) if judge else {}
             return {**_about(record), "detector": detector, **verdict, "clusters": len(finding.clusters), **metrics}
 
         rows = list(thread_map(finish, result.findings))
+        self._write_reconstruction(result)
         self.present(result)
         write_json(self.folder.entry(record.name), {"key": key, "rows": rows, "clusters": _cluster_rows(result)})
+
+    def _write_reconstruction(self, result: ScanResult) -> None:
+        """The model's, in the units of the input files."""
+        scan, own = result.scan, (finding for name, finding in result.findings.items() if name not in RIVALS)
+        if (rebuilt := next((finding.expected for finding in own if finding.expected is not None), None)) is not None:
+            for channel, image, scaling in zip(result.record.channels, rebuilt, scan.scalings, strict=True):
+                restored = (image * scaling.unit + scaling.offset) * scan.mask
+                write_volume(self.folder.reconstruction(scan.name, channel), restored, scan.grid, scan.file_grid)
 
     def _examine(self, record: ScanRecord) -> tuple[ScanResult, Labels | None]:
         run = self.scorer.run
@@ -82,17 +87,8 @@ class Batch:
 
 
 def _about(record: ScanRecord) -> dict[str, str | None]:
-    return {name: getattr(record, name) for name in ("participant_id", "session_id", "group", "site")}
-
-
-def _metrics(truth: Truth | None, finding: Finding) -> dict[str, float]:
-    values = dict.fromkeys(METRICS, math.nan)
-    if truth is not None:
-        values |= truth.evaluate(finding.scores)
-        values |= {"prevalence": truth.prevalence or math.nan, "lesion_outside_mask": truth.outside_mask}
-        if finding.verdict.threshold is not None:
-            values |= truth.detection(finding.labels)
-    return values
+    simulated = {name: record.others[name] for name in ("disease", "severity") if name in record.others}
+    return {name: getattr(record, name) for name in ("participant_id", "session_id", "group", "site")} | simulated
 
 
 def _cluster_rows(result: ScanResult) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from uad_lightning.detectors import Detector, ScanView
 from uad_lightning.models import Model
 from uad_lightning.pipeline.scoring import Mapper
 from uad_lightning.postprocess import Calibration, control_levels
-from uad_lightning.runs.folder import Run
+from uad_lightning.runs.folder import Run, controls_in
 from uad_lightning.runs.schema import Part
 from uad_lightning.runs.sharing import Worker
 from uad_lightning.runs.store import DetectorStore, Method, fingerprints
@@ -24,8 +24,8 @@ CohortLoader = Callable[[Sequence[ScanRecord]], Cohort]
 SCALE_CONTROLS = 10
 
 
-def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, controls: int) -> list[str]:
-    """Why any of `detectors` cannot work with `model` and this many training controls."""
+def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, records: Sequence[ScanRecord]) -> list[str]:
+    """Why any of `detectors` cannot work with `model` and the controls in `records`."""
     faults = []
     for name, part in detectors.items():
         detector = part.build()
@@ -33,9 +33,10 @@ def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, contro
             faults.append(
                 f"the detector {name} needs a {detector.needs.__name__}, and {type(model).__name__} is not one"
             )
-        if controls < detector.min_controls:
+        if (found := len(controls_in(records, detector.fits_on))) < detector.min_controls:
             faults.append(
-                f"the detector {name} needs at least {detector.min_controls} training controls, not {controls}"
+                f"the detector {name} needs at least {detector.min_controls} controls in the {detector.fits_on} split, "
+                f"and there are {found}"
             )
     return faults
 
@@ -58,7 +59,7 @@ def fit_detectors(
     stores = {name: store for name, store in stores.items() if not store.complete}
     if not stores:
         return
-    controls, (witnesses, calibrating) = load(run.controls("train")), _witnesses(run)
+    controls, (witnesses, calibrating) = cache(lambda split: load(run.controls(split))), _witnesses(run)
     model, rate = weights.model.to(worker.device), run.config.evaluation.false_alarm_rate
 
     def measure(mapper: Mapper, record: ScanRecord) -> tuple[float, tuple[float, float]]:
@@ -73,7 +74,7 @@ def fit_detectors(
 
     for name, store in stores.items():
         detector = methods[name].detector.build()
-        fits = detector.shards(model, controls, run.config.seed)
+        fits = detector.shards(model, controls(detector.fits_on), run.config.seed)
         store.fit(methods[name], fits, worker)
         mapper = Mapper(detector, methods[name].postprocess, partial(store.shards, len(fits)))
         store.calibrate([partial(measure, mapper, record) for record in witnesses], combine, rate, worker)

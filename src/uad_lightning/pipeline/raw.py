@@ -58,4 +58,4 @@ def _to_native(finding: Finding, registration: Registration, grid: Grid) -> Find
     scores = registration.to_native(finding.scores, float(finding.scores.min()))
     labels = registration.to_native(finding.labels, 0, labels=True)
     regions = {cluster.rank: cluster.region for cluster in finding.clusters if cluster.region}
-    return replace(finding, scores=scores, labels=labels, clusters=describe_clusters(labels, scores, grid, regions))
+    return Finding(scores, labels, describe_clusters(labels, scores, grid, regions), finding.verdict, finding.scale)

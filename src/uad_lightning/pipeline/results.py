@@ -12,6 +12,7 @@ from uad_lightning.core.threads import thread_map
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.scans import scan_digest
 from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
+from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.runs.folder import FORMAT, MANIFEST, Run, check_format
 from uad_lightning.runs.sharing import lock
 from uad_lightning.runs.weights import Weights
@@ -19,9 +20,19 @@ from uad_lightning.runs.weights import Weights
 Kind = Literal["evaluation", "prediction"]
 
 IDENTITY, WORK = "results.json", ".work"
-OWN_NAMES = ("metrics.tsv", "summary.tsv", "clusters.tsv", "report.html", "reports", "maps", "detectors", MANIFEST)
+OWN_NAMES = (
+    "metrics.tsv",
+    "summary.tsv",
+    "clusters.tsv",
+    "report.html",
+    "reports",
+    "maps",
+    "reconstructions",
+    "detectors",
+    MANIFEST,
+)
 METRICS = (*VOXEL_METRICS, "prevalence", "lesion_outside_mask", *DETECTION_METRICS)
-SUMMARY = (*METRICS, "controls_flagged", "patients_flagged")
+SHARES = ("controls_flagged", "patients_flagged")
 CLUSTER_COLUMNS = (
     *("participant_id", "session_id", "detector", "rank", "volume_ml"),
     *("x_mm", "y_mm", "z_mm", "region", "peak_score", "mean_score", "above_threshold"),
@@ -61,6 +72,9 @@ class ResultsFolder:
     def map(self, detector: str, name: str) -> Path:
         return self.path / "maps" / detector / f"{file_stem(name)}_anomaly.nii.gz"
 
+    def reconstruction(self, name: str, channel: str) -> Path:
+        return self.path / "reconstructions" / f"{file_stem(name)}_{file_stem(channel)}.nii.gz"
+
     def page(self, name: str) -> Path:
         return self.path / "reports" / f"{file_stem(name)}.html"
 
@@ -77,7 +91,8 @@ class ResultsFolder:
         entries = [read_json(self.entry(name)) for name in dict.fromkeys([*self.scans, *earlier])]
         rows, clusters = ([row for entry in entries for row in entry[key]] for key in ("rows", "clusters"))
         by_group = [row | {f"{row['group']}s_flagged": row["flagged"]} for row in rows]
-        return Results(self.path, rows, summarise(by_group, SUMMARY), clusters)
+        columns = [*METRICS, *SHARES, *(name for name in FIDELITY_METRICS if any(name in row for row in rows))]
+        return Results(self.path, rows, summarise(by_group, columns), clusters)
 
     def write(self, results: Results) -> None:
         identity = read_json(self.path / IDENTITY)

@@ -36,6 +36,7 @@ THRESHOLD_TITLES = {
     "lesion_precision": "Clusters on lesions",
     "false_clusters": "False clusters per scan",
 }
+FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM", "healthiness": "Healthiness"}
 
 
 def scan_name(row: Mapping[str, Any]) -> str:
@@ -82,6 +83,7 @@ def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: Res
         cards=cards,
         summary=sorted(results.summary, key=lambda row: row["scope"]) if folder.kind == "evaluation" else [],
         voxel_titles=VOXEL_TITLES,
+        fidelity_titles=FIDELITY_TITLES,
         threshold_titles=THRESHOLD_TITLES,
     )
     write_text(folder.path / PAGE, page)

@@ -22,8 +22,8 @@ from uad_lightning.runs.trainer import TrainerSettings
 Overrides = Mapping[str, Any]
 """Settings by dotted name, such as `{"trainer.max_steps": 100}`."""
 
-RIVALS = ("blind",)
-"""Detectors that every run has, so that every evaluation shows them."""
+RIVALS = ("blind", "mean-image")
+"""Detectors that use no model, and that a method must beat. Every run has the first."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,13 @@ def resolve_config(tree: sources.Tree, overrides: Overrides | None, trust: bool)
     if isinstance(tree.get("detectors"), dict):
         chosen = {name: entry for name, entry in tree["detectors"].items() if entry not in NULLS}
         rivals = {name: sources.load(name, sources.DETECTORS) for name in RIVALS}
-        tree["detectors"] = chosen | rivals
+        tree["detectors"] = chosen | {"blind": chosen.get("blind", rivals["blind"])}
         if "default" not in chosen:
             raise UserError("detectors.default is missing. It is the main detector: set it to one such as loc.")
         for name, entry in chosen.items():
             check_detector_name(name, taken=set(tree["detectors"]) - {name})
-            if entry != rivals.get(name, entry):
-                raise UserError(f"detectors.{name} is a rival that every run has, and it takes no settings.")
+            if name in rivals and isinstance(entry, dict) and entry.get("class_path") != rivals[name]["class_path"]:
+                raise UserError(f"detectors.{name} is the name of a rival, and cannot be another detector.")
     return resolve(Config, tree, trust=trust)
 
 

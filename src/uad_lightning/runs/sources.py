@@ -43,7 +43,7 @@ def preset_files(folder: Path = PRESETS) -> dict[str, Path]:
     return dict(sorted((path.relative_to(folder).with_suffix("").as_posix(), path) for path in paths))
 
 
-def load(source: str | Path, presets: Path = PRESETS, _chain: tuple[Path, ...] = ()) -> Tree:
+def load(source: str | Path, presets: Path = PRESETS, inherit: bool = True, _chain: tuple[Path, ...] = ()) -> Tree:
     """The tree of a preset or a YAML file, on top of whatever it `extends`. Its paths are relative to the file."""
     known = preset_files(presets)
     path = known.get(str(source)) or _locate(source, _chain[-1].parent if _chain else Path.cwd()).resolve()
@@ -53,7 +53,7 @@ def load(source: str | Path, presets: Path = PRESETS, _chain: tuple[Path, ...] =
         raise UserError(f"{path} extends itself.")
     tree = settle(read_yaml(path), path.parent)
     parent = tree.pop("extends", None)
-    return merge(load(str(parent), presets, (*_chain, path)) if parent else {}, tree)
+    return merge(load(str(parent), presets, True, (*_chain, path)) if parent and inherit else {}, tree)
 
 
 def read_yaml(path: Path) -> Tree:

@@ -38,7 +38,7 @@ class TrainerSettings:
     devices: Count | Annotated[list[NonNegativeInt], AfterValidator(_distinct)] | Literal["auto"] = 1
     num_nodes: Count = 1
     strategy: Literal["auto", "ddp"] = "auto"
-    precision: Literal["32-true", "32", 32, "bf16-mixed", "16-mixed"] = "32-true"
+    precision: Literal["auto", "32-true", "32", 32, "bf16-mixed", "16-mixed"] = "32-true"
     max_epochs: Count | None = 10
     max_steps: Count | None = None
     max_time: Annotated[str, AfterValidator(_duration)] | None = None
@@ -52,7 +52,9 @@ class TrainerSettings:
     def arguments(self) -> dict[str, Any]:
         """For a `Trainer`. The progress bar is our own callback."""
         limits = {"max_epochs": self.max_epochs or -1, "max_steps": self.max_steps or -1}
-        return asdict(self) | self.hardware() | limits | {"enable_progress_bar": False}
+        hardware = self.hardware()
+        precision = native_precision(hardware["accelerator"]) if self.precision == "auto" else self.precision
+        return asdict(self) | hardware | limits | {"precision": precision, "enable_progress_bar": False}
 
     def hardware(self) -> dict[str, Any]:
         """The arguments that choose devices. `auto` is CUDA or the CPU: Apple's MPS lacks the float64 we need."""
@@ -73,6 +75,15 @@ class TrainerSettings:
             "strategy": self.strategy,
             "plugins": _launcher(len(listed), self.num_nodes),
         }
+
+
+def native_precision(accelerator: str) -> str:
+    """Mixed bfloat16 where the hardware has instructions for it. Elsewhere it is emulated, and slower than float32."""
+    if accelerator == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if native else "32-true"
 
 
 def _launcher(devices: int, nodes: int) -> list[Any]:

@@ -35,7 +35,7 @@ def fit(
     opened = Run.open_finished(Path(run), rest, trust)
     configured = Method.all_in(opened.config)
     part = load_detector(opened.config.detectors.get(str(detector), detector), own, trust)
-    postprocess = configured[str(detector)].postprocess if str(detector) in configured else opened.config.postprocess
+    postprocess = Postprocess() if detector in RIVALS else opened.config.postprocess
     method = Method(part, resolve(Postprocess, dump(postprocess) | filters, "postprocess"))
     name = name or Path(detector).stem
     check_detector_name(name, taken={*stored_names(opened.detectors), *RIVALS})
@@ -46,8 +46,7 @@ def fit(
         earlier = store.method(trust) if store.complete else configured.get(name, method)
         if dump(earlier) != dump(method):
             raise UserError(f"{run} already has a detector called {name}, with other settings. Choose another --name.")
-        controls = sum(record.split == "train" for record in opened.records())
-        raise_faults(run, pairing_faults({name: part}, weights.model, controls))
+        raise_faults(run, pairing_faults({name: part}, weights.model, opened.records()))
         fit_detectors(opened, weights, {name: method}, opened.detectors, load, launch(opened.config.trainer))
     return store.folder
 

@@ -16,7 +16,7 @@ from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.delimited import column_key
 from uad_lightning.data.images import image_digest, read_volume, write_volume
-from uad_lightning.data.scans import ScanReader, _read_label_image, grid_fault, scan_digest
+from uad_lightning.data.scans import ScanReader, read_label_image, grid_fault, scan_digest
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.simulation.hypometabolism import Hypometabolism, disease_mask, known_disease, require_strengths
 from uad_lightning.simulation.spaces import mni_fault, space_fault
@@ -163,7 +163,7 @@ def _renamed(control: ScanRecord, case: str) -> ScanRecord:
 
 def _own_mask(path: Path, regions: Sequence[int] | None, scan: Scan) -> np.ndarray:
     """The `regions` of an atlas, or else all of a mask, on the grid of `scan`."""
-    labels, grid = _read_label_image(path)
+    labels, grid = read_label_image(path)
     labelled = labels > 0
     if not labelled.any():
         raise UserError(f"{path} is empty: no voxel is above 0, but the diseased ones must be. Make it again.")

@@ -88,7 +88,7 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
     grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults)
     model = build_model(config, len(records[0].channels), grid)
     model.check_group_size(data.samples_per_group(controls))
-    raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, controls))
+    raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))
     return grid
 
 

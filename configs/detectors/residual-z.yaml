@@ -1,0 +1,2 @@
+# Absolute difference from the reconstruction, z-scored on the val controls
+class_path: uad_lightning.detectors.ResidualZScore
