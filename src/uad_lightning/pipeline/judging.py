@@ -20,7 +20,7 @@ class Judge:
         self._healthy = reader.healthy(result.record, result.scan)
         if labels is None and result.record.group == "control":
             labels = Labels(np.zeros_like(result.scan.mask), np.zeros_like(result.scan.mask))
-        self._truth = labels and Truth(labels.lesion, result.scan.mask, labels.ignore)
+        self._truth = Truth(labels.lesion, result.scan.mask, labels.ignore) if labels else None
 
     def metrics(self, finding: Finding) -> dict[str, float]:
         values, truth = dict.fromkeys(METRICS, math.nan), self._truth

@@ -74,7 +74,9 @@ class Scorer:
             scores = mapper.map(view, self.run.channels, tissue)
             verdict = calibration.verdict(mapper.postprocess.statistic(scores, scan.mask, scan.grid), self._rate)
             labels = mapper.postprocess.label(scores, scan.mask, scan.grid, verdict.threshold)
-            clusters = describe_clusters(labels, scores, scan.grid, self._atlas and self._atlas.regions(labels))
+            clusters = describe_clusters(
+                labels, scores, scan.grid, self._atlas.regions(labels) if self._atlas else None
+            )
             expected = mapper.detector.expected(view, mapper.shards())
             findings[name] = Finding(scores, labels, clusters, verdict, calibration.scale, expected)
         return findings

@@ -66,7 +66,7 @@ def score_and_report(
 
 def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: ResultsFolder) -> None:
     main = [row for row in results.rows if row["detector"] == scorer.names[0]]
-    cards = []
+    cards: list[dict[str, Any]] = []
     for row in sorted(main, key=lambda row: (row["group"] == "control", row["p_value"] or 1)):
         name, picture = scan_name(row), None
         if len(cards) < MAX_PICTURES and folder.picture(name).exists():

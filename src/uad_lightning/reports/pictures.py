@@ -19,16 +19,12 @@ def preview(result: ScanResult) -> Image.Image:
         z = int(result.lesion.sum(axis=(1, 2)).argmax())
     else:
         z = finding.clusters[0].peak_zyx[0] if finding.clusters else int(scan.mask.sum(axis=(1, 2)).argmax())
-    plane = Region.of(scan.mask).box[1:]
-    at = (z, *plane)
-    image, size = (
-        scan.image[0][at] / (np.quantile(scan.image[0][scan.mask][::16], 0.999) or 1),
-        scan.grid.voxel_size[1:],
-    )
+    _, rows, columns = Region.of(scan.mask).box
+    at, size = (z, rows, columns), scan.grid.voxel_size[1:]
+    image = scan.image[0][at] / (np.quantile(scan.image[0][scan.mask][::16], 0.999) or 1)
     lesion = None if result.lesion is None else result.lesion[at]
-    return Image.fromarray(
-        np.hstack([overlay(image, size), overlay(image, size, finding.scores[at], finding.scale, lesion)])
-    )
+    panels = overlay(image, size), overlay(image, size, finding.scores[at], finding.scale, lesion)
+    return Image.fromarray(np.hstack([np.asarray(panel) for panel in panels]))
 
 
 def overlay(

@@ -90,7 +90,8 @@ def _example(model: str, results: Results, records: Sequence[ScanRecord]) -> Fig
     )
     well = next(record for record in records if record.group == "control" and ill.healthy in record.channels.values())
     channel = next(name for name, path in well.channels.items() if path == ill.healthy)
-    folder, volumes = ResultsFolder(results.folder, "evaluation", {}), {}
+    folder = ResultsFolder(results.folder, "evaluation", {})
+    volumes: dict[str, np.ndarray] = {}
     for record, mark in (
         (well, ""),
         (ill, "′"),

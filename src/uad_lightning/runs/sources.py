@@ -100,7 +100,8 @@ def settle(tree: Tree, folder: Path) -> Tree:
     Paths become absolute, and a detector given by name becomes its section. A source that sets `max_steps` alone
     lifts the limit on epochs that it inherits, which would otherwise stop training before that step.
     """
-    data, detectors, trainer = (tree[name] if isinstance(tree.get(name), dict) else {} for name in SECTIONS)
+    sections: list[Tree] = [tree[name] if isinstance(tree.get(name), dict) else {} for name in SECTIONS]
+    data, detectors, trainer = sections
     for name in PATH_SETTINGS:
         if isinstance(data.get(name), str | Path) and data[name] not in NULLS:
             data[name] = _locate(data[name], folder)
