@@ -26,7 +26,7 @@ MIN_SIDE = 15
 LINEAR_ITERATIONS = {4: 200, 2: 100, 1: 25}
 SYN_ITERATIONS = {4: 60, 2: 30, 1: 3}
 """By shrink factor."""
-N4_ITERATIONS = [50, 50, 50]
+N4_ITERATIONS = [30, 30, 20]
 """Each level halves the spline's cells. With a fourth they are small enough to absorb large lesions."""
 
 

@@ -26,12 +26,14 @@ class Quality:
         overlap: the Dice coefficient of the two brain masks.
         stretch: the largest scale factor of the affine transform over its smallest.
         channel_similarity: the lowest `similarity` of the anchor and another channel, if there is one.
+        across_contrasts: whether the target may be another modality. `similarity` is then judged as a channel's is.
     """
 
     similarity: float
     overlap: float
     stretch: float
     channel_similarity: float | None = None
+    across_contrasts: bool = False
 
     @property
     def poor(self) -> bool:
@@ -47,7 +49,7 @@ class Quality:
 
     def _shortfalls(self, similarity: float, overlap: float, channel: float) -> list[str]:
         scores = {
-            "its similarity to the target": (self.similarity, similarity),
+            "its similarity to the target": (self.similarity, channel if self.across_contrasts else similarity),
             "its brain's overlap with the target's": (self.overlap, overlap),
             "the similarity of its channels": (self.channel_similarity, channel),
         }
@@ -96,4 +98,4 @@ def correlation_ratio(fixed: np.ndarray, moving: np.ndarray) -> float:
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    return float(2 * np.count_nonzero(first & second) / max(np.count_nonzero(first) + np.count_nonzero(second), 1))
+    return 2 * int((first & second).sum()) / max(int(first.sum() + second.sum()), 1)

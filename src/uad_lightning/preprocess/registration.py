@@ -68,7 +68,9 @@ def register_scan(
         raise UserError(f"{record.name} has no channel {anchor!r} to register. {suggest(anchor, record.channels)}")
     try:
         scan = RawScan.read(record)
-        prepared = prepare(scan, anchor, Target(Image(target.data, target.grid), target_mask > 0), recipe)
+        prepared = prepare(
+            scan, anchor, Target(Image(target.data, target.grid), target_mask > 0, own_contrast=True), recipe
+        )
     except UserError as error:
         raise UserError(f"{record.name}: {error}") from error
     transforms, quality, folder = prepared.transforms, prepared.quality, folder.absolute()

@@ -17,7 +17,7 @@ from uad_lightning.preprocess.recipe import Recipe
 from uad_lightning.preprocess.sampling import Image, Route, grid_around
 from uad_lightning.preprocess.transforms import Transforms
 
-BIAS_MM = 5.0
+BIAS_MM = 6.0
 """The voxel size that the bias field is fitted on."""
 RIM_VOXELS = 3
 """How far intensities are kept beyond the brain, so that a slightly larger mask finds no zeros."""
@@ -25,10 +25,11 @@ RIM_VOXELS = 3
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """A brain to register to. Results lie on its grid."""
+    """A brain to register to. Results lie on its grid. Unless it has the anchor's own contrast, it may be a T1."""
 
     image: Image
     mask: np.ndarray
+    own_contrast: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,10 +136,18 @@ def _score(
     images: Mapping[str, np.ndarray], anchor: str, mask: np.ndarray, target: Target, affine: np.ndarray
 ) -> Quality:
     size, scales = target.image.grid.voxel_size.mean(), np.linalg.svd(affine[:3, :3], compute_uv=False)
-    others = [similarity(images[anchor], image, mask, size) for name, image in images.items() if name != anchor]
+    across = not target.own_contrast and channel_kind(anchor) != "t1"
+
+    def compare(first: np.ndarray, second: np.ndarray, where: np.ndarray, both_ways: bool) -> float:
+        # T1 predicts PET but not the reverse, as fluid and white matter both take up little.
+        forward = similarity(first, second, where, size)
+        return max(forward, similarity(second, first, where, size)) if both_ways else forward
+
+    others = [compare(images[anchor], image, mask, True) for name, image in images.items() if name != anchor]
     return Quality(
-        similarity=similarity(target.image.data, images[anchor], mask & target.mask, size),
+        similarity=compare(target.image.data, images[anchor], mask & target.mask, across),
         overlap=dice(mask, target.mask),
         stretch=float(scales[0] / scales[-1]),
         channel_similarity=min(others, default=None),
+        across_contrasts=across,
     )
