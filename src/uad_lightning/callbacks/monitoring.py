@@ -1,5 +1,6 @@
 """What shows that training is alive: a progress bar, and pictures of reconstructions."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.files import atomic
 from uad_lightning.core.progress import Bar
 from uad_lightning.reports.pictures import patch_sheet
+from uad_lightning.reports.volume_sheet import volume_sheet
 
-PICTURED_PATCHES = 16
+PICTURED_PATCHES, PICTURED_VOLUMES = 16, 2
 
 
 class TrainingProgress(Callback):
@@ -20,7 +22,8 @@ class TrainingProgress(Callback):
     _bar: Bar | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._bar = Bar("Training", int(trainer.estimated_stepping_batches))
+        steps = trainer.estimated_stepping_batches
+        self._bar = Bar("Training", int(steps) if 0 < steps < math.inf else None)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         latest = trainer.callback_metrics
@@ -36,7 +39,7 @@ class TrainingProgress(Callback):
 
 
 class ReconstructionPictures(Callback):
-    """At each validation, draws the same few patches above their reconstructions."""
+    """At each validation, draws the same few patches or volumes above their reconstructions."""
 
     def __init__(self, folder: Path, tracker: Tracker) -> None:
         self.folder, self.tracker = folder, tracker
@@ -45,8 +48,10 @@ class ReconstructionPictures(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Tensor, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if batch_idx == 0 and trainer.is_global_zero:
-            patches = batch[:PICTURED_PATCHES, 0]
-            sheet = patch_sheet(patches.cpu().numpy(), pl_module(patches).float().cpu().numpy())
-            with atomic(self.folder / f"reconstructions-{trainer.current_epoch:04d}.png") as draft:
+            draw, count = (volume_sheet, PICTURED_VOLUMES) if batch.ndim == 6 else (patch_sheet, PICTURED_PATCHES)
+            samples = batch[:count, 0]
+            sheet = draw(samples.cpu().numpy(), pl_module(samples).float().cpu().numpy())
+            path = self.folder / f"reconstructions-{trainer.current_epoch:04d}.png"
+            with atomic(path) as draft:
                 sheet.save(draft)
-            self.tracker.log_subject_pictures("reconstructions", {f"step {trainer.global_step}": sheet})
+            self.tracker.log_subject_pictures("reconstructions", {f"step {trainer.global_step}": path})

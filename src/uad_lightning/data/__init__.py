@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from uad_lightning.data.module import CohortDataModule
     from uad_lightning.data.patches import PatchDataModule
+    from uad_lightning.data.volumes import VolumeDataModule
 
-__all__ = ["CohortDataModule", "PatchDataModule"]
-_HOMES = {"CohortDataModule": "module", "PatchDataModule": "patches"}
+__all__ = ["CohortDataModule", "PatchDataModule", "VolumeDataModule"]
+_HOMES = {"CohortDataModule": "module", "PatchDataModule": "patches", "VolumeDataModule": "volumes"}
 
 
 def __getattr__(name: str) -> object:

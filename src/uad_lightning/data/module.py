@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,23 +69,36 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         """Set the scans to draw from."""
         self._cohorts, self._seed = {TRAINING: train, VALIDATION: val}, seed
 
+    @property
+    def training_cohort(self) -> Cohort:
+        return self._cohorts[TRAINING]
+
+    def steps(self, stream: int) -> int:
+        """The batches that each rank takes in an epoch of `TRAINING` or `VALIDATION`."""
+        return self.steps_per_epoch if stream == TRAINING else self.validation_steps
+
+    def batch(self, stream: int, number: int) -> Tensor:
+        """This rank's batch of that number. Training's numbers run on across epochs."""
+        return self.draw(self._cohorts[stream], self._rng(stream, number))
+
     def train_dataloader(self) -> DataLoader:
-        return self._loader(TRAINING, self.steps_per_epoch)
+        return self._loader(TRAINING)
 
     def val_dataloader(self) -> DataLoader:
-        return self._loader(VALIDATION, self.validation_steps)
+        return self._loader(VALIDATION)
 
-    def _loader(self, stream: int, steps: int) -> DataLoader:
-        rank = self.trainer.global_rank if self.trainer else 0
+    @property
+    def _rank(self) -> int:
+        return self.trainer.global_rank if self.trainer else 0
 
-        def draw(number: int) -> Tensor:
-            return self.draw(self._cohorts[stream], np.random.default_rng([self._seed, stream, rank, number]))
+    def _rng(self, stream: int, number: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, stream, self._rank, number])
 
-        numbers = _BatchNumbers(self, steps, advance=stream == TRAINING)
+    def _loader(self, stream: int) -> DataLoader:
+        batches = Dataset(range(2**62), partial(self.batch, stream))
+        numbers = _BatchNumbers(self, self.steps(stream), advance=stream == TRAINING)
         # With no generator of its own, MONAI's loader would rewind torch's global one.
-        return DataLoader(
-            Dataset(range(2**62), draw), batch_size=None, sampler=numbers, collate_fn=None, generator=Generator()
-        )
+        return DataLoader(batches, batch_size=None, sampler=numbers, collate_fn=None, generator=Generator())
 
 
 class _BatchNumbers(Sampler[int]):

@@ -1,23 +1,32 @@
 """The one LightningModule that steps and logs. A model only names its loss terms."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from uad_lightning.core.errors import TrainingDivergedError
+from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Component, Positive
 
 
 @dataclass(frozen=True)
 class Losses:
-    """Scalars of one batch. The weighted `terms` add up to the loss; `diagnostics` are only logged."""
+    """Scalars of one batch. The weighted `terms` add up to the loss; `diagnostics` are only logged.
+
+    `contested` terms are those of a game with a critic, the critic's own included. They are trained on as well, but
+    they rise and fall with the critic's skill, so they are no part of the loss that chooses the best weights.
+    """
 
     terms: dict[str, Tensor]
     diagnostics: dict[str, Tensor] = field(default_factory=dict)
+    contested: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Model(LightningModule, Component, ABC):
@@ -25,6 +34,9 @@ class Model(LightningModule, Component, ABC):
 
     Each step's values stay on the device until the next logging step, so that a step never waits for the host.
     They are then checked and averaged over steps and ranks. This always happens before a checkpoint is written.
+
+    The noise that a loss draws is a function of torch's seed at construction, the rank and the step. So ranks differ,
+    a resumed run continues exactly, and every validation draws the same.
 
     Args:
         input_shape: The shape of one sample, channels first. It comes from the data and is not a setting.
@@ -35,7 +47,9 @@ class Model(LightningModule, Component, ABC):
         super().__init__()
         self.input_shape = input_shape
         self.learning_rate = learning_rate
+        self._seed = torch.initial_seed()
         self._pending: list[Tensor] = []
+        self._sizes: list[int] = []
         self._names: list[str] = []
         self._latest_norms: dict[str, float] = {}
 
@@ -46,16 +60,29 @@ class Model(LightningModule, Component, ABC):
     def check_group_size(self, group_size: int) -> None:
         """Raise a `UserError` if the loss cannot work on groups of this size."""
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def start_from(self, cohort: Cohort) -> None:
+        """See the training controls, before the optimiser is made and any checkpoint is loaded."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Adam's parameter groups."""
+        return [{"params": list(self.parameters())}]
+
+    def setup(self, stage: str) -> None:
+        cohort = getattr(self.trainer.datamodule, "training_cohort", None)  # type: ignore[attr-defined]
+        if stage == "fit" and cohort is not None:
+            self.start_from(cohort)
+
+    def configure_optimizers(self) -> Any:
         # In mixed precision, Lightning cannot clip the gradients of a fused optimiser.
         clips = self._trainer is not None and self._trainer.gradient_clip_val
-        return torch.optim.Adam(self.parameters(), lr=self.learning_rate, fused=not clips)
+        return torch.optim.Adam(self.parameter_groups(), lr=self.learning_rate, fused=not clips)
 
     def training_step(self, batch: Tensor, batch_idx: int) -> Tensor:
-        losses = self.losses(batch)
+        with self._noise(self.global_step):
+            losses = self.losses(batch)
         if len(losses.terms) > 1 and self._logs_after(self.global_step + 1):
             self._latest_norms = self.gradient_norms(losses.terms)
-        return self._keep(losses)
+        return self._keep(losses, len(batch))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._logs_after(self.global_step):
@@ -65,7 +92,8 @@ class Model(LightningModule, Component, ABC):
         self._report("train")
 
     def validation_step(self, batch: Tensor, batch_idx: int) -> None:
-        self._keep(self.losses(batch))
+        with self._noise(batch_idx):
+            self._keep(self.losses(batch), len(batch))
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
@@ -73,12 +101,23 @@ class Model(LightningModule, Component, ABC):
     def _logs_after(self, step: int) -> bool:
         return step % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
 
-    def _keep(self, losses: Losses) -> Tensor:
+    @contextmanager
+    def _noise(self, step: int) -> Iterator[None]:
+        seed = int(np.random.default_rng([self._seed, self.training, self.global_rank, step]).integers(2**63))
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus):
+            torch.default_generator.manual_seed(seed)
+            if gpus:
+                torch.cuda.manual_seed(seed)
+            yield
+
+    def _keep(self, losses: Losses, size: int) -> Tensor:
         loss = torch.stack(list(losses.terms.values())).sum()
-        values = {**losses.terms, "loss": loss, **losses.diagnostics}
+        values = {**losses.terms, **losses.contested, "loss": loss, **losses.diagnostics}
         self._names = list(values)
         self._pending.append(torch.stack([value.detach().float() for value in values.values()]))
-        return loss
+        self._sizes.append(size)
+        return sum(losses.contested.values(), loss)
 
     def gradient_norms(self, terms: dict[str, Tensor]) -> dict[str, float]:
         """Each term's gradient norm over the weights that all terms reach, where their pulls can be compared."""
@@ -87,17 +126,18 @@ class Model(LightningModule, Component, ABC):
         shared = [found for found in zip(*gradients, strict=True) if all(one is not None for one in found)]
         return {
             f"gradient_norm/{name}": float(torch.nn.utils.get_total_norm([found[i] for found in shared]))
-            for i, name in enumerate(terms)
+            for i, name in enumerate(terms if shared else ())
         }
 
     def _report(self, stage: str) -> None:
         if not self._pending:
             return
-        steps = len(self._pending)
-        values = self.trainer.strategy.all_gather(torch.stack(self._pending)).reshape(-1, steps, len(self._names))
-        self._pending.clear()
+        rows = torch.column_stack([torch.stack(self._pending), self._pending[0].new_tensor(self._sizes)])
+        values, sizes = self.trainer.strategy.all_gather(rows).reshape(-1, *rows.shape).split(len(self._names), -1)
+        self._pending, self._sizes = [], []
         self._stop_if_diverged(stage, values)
-        means = dict(zip((f"{stage}/{name}" for name in self._names), values.mean((0, 1)).tolist(), strict=True))
+        averages = (values * sizes / sizes.sum()).sum((0, 1)).tolist()
+        means = dict(zip((f"{stage}/{name}" for name in self._names), averages, strict=True))
         self.trainer.callback_metrics.update({name: torch.tensor(mean) for name, mean in means.items()})
         for logger in self.loggers:
             logger.log_metrics({"epoch": self.current_epoch, **means, **self._latest_norms}, step=self.global_step)

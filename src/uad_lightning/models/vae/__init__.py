@@ -1,0 +1,1 @@
+"""The volume auto-encoder, and the parts of its loss that make the variants."""
