@@ -9,7 +9,7 @@ from scipy import ndimage
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, unlike_faults
+from uad_lightning.data.checks import check_scans, own_reference
 from uad_lightning.data.images import read_volume, write_volume
 from uad_lightning.data.reference import Reference
 from uad_lightning.data.scans import ScanReader
@@ -181,18 +181,26 @@ def test_check_scans_lists_unlike_scans_and_other_grids_together(study):
     assert "--register" in elsewhere
 
 
+def unlike_faults(records):
+    try:
+        check_scans("scans", records, READER, reference=own_reference(records, READER))
+    except UserError as error:
+        return [line for line in str(error).splitlines() if "is unlike the controls" in line]
+    return []
+
+
 @pytest.mark.parametrize("group", ["control", None])
 def test_a_cohort_is_checked_against_itself(study, group):
     odd = study.changed(lambda image: np.roll(image, 3, 2), brain_mask=study.mask_file)
     elsewhere = study.write("raw", study.patient, Grid(study.grid.shape, study.grid.affine * [[2], [1], [1], [1]]))
     absent = ScanRecord("absent", {"T1w": study.folder / "absent.nii"})
     records = [replace(each, group=group) for each in (absent, elsewhere, odd, *study.controls)]
-    assert [fault.split()[0] for fault in unlike_faults(records, READER)] == [str(p) for p in odd.channels.values()]
-    assert unlike_faults([absent], READER) == unlike_faults([], READER) == unlike_faults([odd], READER) == []
+    assert [fault.split()[1] for fault in unlike_faults(records)] == [str(p) for p in odd.channels.values()]
+    assert unlike_faults([absent]) == unlike_faults([]) == unlike_faults([odd]) == []
 
 
 def test_phantoms_pass(tmp_path):
-    assert unlike_faults(read_table(phantoms.write_cohort(tmp_path, splits=["train"] * 2)), READER) == []
+    assert unlike_faults(read_table(phantoms.write_cohort(tmp_path, splits=["train"] * 2))) == []
 
 
 @pytest.mark.parametrize("controls", [1, 2, 5])

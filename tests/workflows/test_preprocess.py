@@ -16,8 +16,8 @@ from uad_lightning.data.checks import check_scans
 from uad_lightning.data.images import read_volume
 from uad_lightning.data.scans import ScanReader
 from uad_lightning.data.table import read_table
-from uad_lightning.preprocess import Recipe, register_scan
-from uad_lightning.preprocess.quality import dice
+from uad_lightning.registration import Recipe, register_scan
+from uad_lightning.registration.quality import dice
 from uad_lightning.simulation import CohortSimulator
 from uad_lightning.workflows.preprocess import preprocess
 
@@ -109,7 +109,7 @@ def test_a_repeat_redoes_only_what_changed_and_lists_all_failures(raw, prepared,
     table.with_name("empty.nii").touch()
     broken = [{**rows[0], "participant_id": name, "T1w": f"{name}.nii"} for name in ("empty", "absent")]
     write_rows(table, [broken[0], *rows, broken[1]])
-    monkeypatch.setattr("uad_lightning.preprocess.quality.POOR_SIMILARITY", 1)
+    monkeypatch.setattr("uad_lightning.registration.quality.POOR_SIMILARITY", 1)
     message = r"(?s)2 of 4 scans are ready.*empty.nii is empty.*absent.nii does not exist"
     with caplog.at_level(logging.WARNING, "uad_lightning"), pytest.raises(UserError, match=message):
         preprocess(table, out, **SETTINGS)

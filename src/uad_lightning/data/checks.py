@@ -43,8 +43,6 @@ def check_scans(
         if scan_grid is not None:
             grids[next(iter(record.channels.values()))] = scan_grid
     owner, remedy = "the run", REGISTER
-    if grid is None and reference is not None:
-        grid = reference.grid
     if grid is None and grids:
         example = _on_commonest_grid(grids)
         grid, owner, remedy = grids[example], f"the other scans, such as {example}", RESAMPLE
@@ -56,10 +54,10 @@ def check_scans(
     return grid
 
 
-def unlike_faults(records: Sequence[ScanRecord], reader: ScanReader) -> list[str]:
-    """The scans that are unlike their own cohort's controls, or unlike all its rows if it names no controls.
+def own_reference(records: Sequence[ScanRecord], reader: ScanReader) -> Reference | None:
+    """What a cohort's own controls look like, from a sample of them, or of all its rows if it names no controls.
 
-    Unreadable scans and those on other grids are left to `check_scans`.
+    Unreadable scans and those on other grids are left out, for `check_scans` to report.
     """
     controls = [record for record in records if record.group == "control"] or records
     sample = (
@@ -68,13 +66,8 @@ def unlike_faults(records: Sequence[ScanRecord], reader: ScanReader) -> list[str
     grids = {record.name: scan.grid for record, scan in _readable(sample[:GRID_VOTERS], reader, "Finding the grid")}
     grids = grids or {record.name: scan.grid for record, scan in _readable(records, reader, "Finding the grid")}
     if not grids:
-        return []
-    grid = grids[_on_commonest_grid(grids)]
-    reference = Reference.of(_readable(sample, reader, "Averaging controls", grid))
-    if reference is None:
-        return []
-    scans = _readable(records, reader, "Comparing scans", grid)
-    return [fault for record, scan in scans for fault in reference.faults(record, scan)]
+        return None
+    return Reference.of(_readable(sample, reader, "Averaging controls", grids[_on_commonest_grid(grids)]))
 
 
 def training_faults(records: Sequence[ScanRecord]) -> list[str]:
@@ -151,7 +144,7 @@ def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord
             faults += _faults_of(read_tissue_map, record.tissue)
         return None, faults
     faults = _faults_of(reader.labels, record, scan) + _faults_of(reader.tissue, record, scan)
-    if reference is not None and scan.grid.matches(reference.grid):
+    if reference is not None and scan.grid.matches(reference.grid) and len(scan.image) == len(reference.means):
         faults += reference.faults(record, scan)
     return scan.grid, faults
 

@@ -14,7 +14,7 @@ from uad_lightning.data.images import read_volume
 from uad_lightning.pipeline.results import WORK, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.postprocess import describe_clusters
-from uad_lightning.preprocess import Recipe, Registration, anchor_channel, register_scan
+from uad_lightning.registration import Recipe, Registration, anchor_channel, register_scan
 
 
 def check_readable(source: object, records: Sequence[ScanRecord]) -> None:
@@ -51,7 +51,8 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
         f"This scan was registered to the controls (quality {registration.quality:.2f} out of 1). "
         "Pictures, volumes and coordinates are in the scan's own space."
     )
-    return ScanResult(record, native, findings, notes=(note, *faults))
+    doubts = ["The registration is poor. Check the scan before trusting its map."] if registration.poor else []
+    return ScanResult(record, native, findings, notes=(note, *doubts, *faults))
 
 
 def _to_native(finding: Finding, registration: Registration, grid: Grid) -> Finding:

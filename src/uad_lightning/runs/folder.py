@@ -18,7 +18,7 @@ from uad_lightning.data.images import image_digest
 from uad_lightning.data.reference import Reference
 from uad_lightning.data.scans import ScanReader, scan_digest
 from uad_lightning.data.table import read_table, write_table
-from uad_lightning.preprocess import Recipe
+from uad_lightning.registration import Recipe
 from uad_lightning.runs import sources
 from uad_lightning.runs.config import Config, Overrides, resolve_config
 from uad_lightning.runs.schema import dump

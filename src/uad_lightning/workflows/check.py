@@ -8,7 +8,7 @@ from typing import Any
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, training_faults, unlike_faults
+from uad_lightning.data.checks import check_scans, own_reference, training_faults
 from uad_lightning.data.images import read_volume
 from uad_lightning.data.intensity import Intensity
 from uad_lightning.data.scans import ScanReader
@@ -54,11 +54,11 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
         log.warning("These scans match the cohort better in a mirror. Check left and right: %s", ", ".join(mirrored))
     faults = [*_grid_faults(table, sheet), *faults, *_original_faults(records)]
     channels = max((len(record.channels) for record in records), default=0)
-    faults += unlike_faults([record for record in scans if len(record.channels) == channels], reader)
+    reference = own_reference([record for record in scans if len(record.channels) == channels], reader)
     message = None
     try:
         if scans:
-            check_scans(table, scans, reader, earlier_faults=faults)
+            check_scans(table, scans, reader, earlier_faults=faults, reference=reference)
         raise_faults(table, faults)
     except UserError as error:
         message = str(error)

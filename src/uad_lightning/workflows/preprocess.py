@@ -13,13 +13,13 @@ from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.images import image_digest, is_image_path, write_volume
 from uad_lightning.data.table import read_table, write_table
-from uad_lightning.preprocess import extras
-from uad_lightning.preprocess.batch import Done, Failed, prepare_all
-from uad_lightning.preprocess.channels import anchor_channel, channel_kind
-from uad_lightning.preprocess.outputs import image_paths
-from uad_lightning.preprocess.recipe import MARKER, SCANS, Recipe, ReferenceRegion
-from uad_lightning.preprocess.steps import Target
-from uad_lightning.preprocess.template import load_target, reference_region
+from uad_lightning.registration import extras
+from uad_lightning.registration.batch import Done, Failed, prepare_all
+from uad_lightning.registration.channels import anchor_channel, channel_kind
+from uad_lightning.registration.outputs import image_paths
+from uad_lightning.registration.recipe import MARKER, SCANS, Recipe, ReferenceRegion
+from uad_lightning.registration.steps import Target
+from uad_lightning.registration.template import load_target, reference_region
 
 MIN_VOXEL_SIZE, MAX_VOXEL_SIZE = 0.5, 8
 TABLE, QUALITY, TEMPLATE = "subjects.tsv", "quality.tsv", "template.nii.gz"

@@ -20,7 +20,7 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, training_faults, unlike_faults
+from uad_lightning.data.checks import check_scans, own_reference, training_faults
 from uad_lightning.data.splits import assign_splits
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.fitting import cohort_loader, pairing_faults
@@ -83,9 +83,8 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
     faults = training_faults(records)
     if not controls and not faults:
         faults.append("there is no control in the train split. Training needs rows with split train and group control.")
-    if not config.evaluation.allow_unlike:
-        faults += unlike_faults(records, data.reader)
-    grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults)
+    reference = None if config.evaluation.allow_unlike else own_reference(records, data.reader)
+    grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults, reference=reference)
     model = build_model(config, len(records[0].channels), grid)
     model.check_group_size(data.samples_per_group(controls))
     raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))

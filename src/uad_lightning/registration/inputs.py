@@ -13,9 +13,9 @@ from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.images import read_volume
 from uad_lightning.data.scans import LABEL_TOLERANCE, read_brain_mask
 from uad_lightning.data.table import PATH_COLUMNS
-from uad_lightning.preprocess.brain import extract_brain, stripped_brain
-from uad_lightning.preprocess.channels import channel_kind
-from uad_lightning.preprocess.sampling import Image
+from uad_lightning.registration.brain import extract_brain, stripped_brain
+from uad_lightning.registration.channels import channel_kind
+from uad_lightning.registration.sampling import Image
 
 MIN_SLICES = 4
 

@@ -10,7 +10,7 @@ from uad_lightning.core.errors import UserError
 Extra = Literal["ants", "deepbet"]
 
 _PURPOSES = {"ants": "Registration needs antspyx", "deepbet": "Finding the brain in a whole head needs deepbet"}
-_REMEDY = "Install it with: pip install 'uad_lightning[preprocess]'"
+_REMEDY = 'Install it from a clone of uad_lightning: pip install ".[preprocess]"'
 
 
 def require(name: Extra) -> None:

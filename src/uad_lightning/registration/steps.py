@@ -8,14 +8,14 @@ from scipy import ndimage
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
-from uad_lightning.preprocess import engine
-from uad_lightning.preprocess.alignment import Fixed, align_brain, align_channel
-from uad_lightning.preprocess.channels import channel_kind, has_bias_field
-from uad_lightning.preprocess.inputs import Companion, RawScan
-from uad_lightning.preprocess.quality import Quality, dice, similarity
-from uad_lightning.preprocess.recipe import Recipe
-from uad_lightning.preprocess.sampling import Image, Route, grid_around
-from uad_lightning.preprocess.transforms import Transforms
+from uad_lightning.registration import engine
+from uad_lightning.registration.alignment import Fixed, align_brain, align_channel
+from uad_lightning.registration.channels import channel_kind, has_bias_field
+from uad_lightning.registration.inputs import Companion, RawScan
+from uad_lightning.registration.quality import Quality, dice, similarity
+from uad_lightning.registration.recipe import Recipe
+from uad_lightning.registration.sampling import Image, Route, grid_around
+from uad_lightning.registration.transforms import Transforms
 
 BIAS_MM = 6.0
 """The voxel size that the bias field is fitted on."""

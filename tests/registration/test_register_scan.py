@@ -14,8 +14,8 @@ from uad_lightning import UserError
 from uad_lightning.core.geometry import Volume
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.images import read_volume
-from uad_lightning.preprocess import Recipe, Transforms, register_scan
-from uad_lightning.preprocess.quality import dice
+from uad_lightning.registration import Recipe, Transforms, register_scan
+from uad_lightning.registration.quality import dice
 from uad_lightning.simulation import CohortSimulator
 
 pytest.importorskip("ants")
@@ -195,5 +195,5 @@ def test_a_mask_on_no_channels_grid_is_refused(record, target, spot, tmp_path):
 
 def test_a_missing_extra_names_the_remedy(record, target, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ants", None)
-    with pytest.raises(UserError, match=r"antspyx.*uad_lightning\[preprocess\]"):
+    with pytest.raises(UserError, match=r"antspyx.*\[preprocess\]"):
         register(record, target, tmp_path)

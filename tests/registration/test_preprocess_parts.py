@@ -9,12 +9,12 @@ from scipy import ndimage
 from uad_lightning import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.preprocess import Recipe, anchor_channel
-from uad_lightning.preprocess.brain import extract_brain, stripped_brain
-from uad_lightning.preprocess.channels import has_bias_field
-from uad_lightning.preprocess.quality import correlation_ratio, dice
-from uad_lightning.preprocess.recipe import ReferenceRegion
-from uad_lightning.preprocess.sampling import Image, Warp
+from uad_lightning.registration import Recipe, anchor_channel
+from uad_lightning.registration.brain import extract_brain, stripped_brain
+from uad_lightning.registration.channels import has_bias_field
+from uad_lightning.registration.quality import correlation_ratio, dice
+from uad_lightning.registration.recipe import ReferenceRegion
+from uad_lightning.registration.sampling import Image, Warp
 from uad_lightning.simulation import CohortSimulator
 
 
@@ -33,7 +33,7 @@ def head(brain, skull):
 
 
 def test_importing_the_package_needs_no_extra():
-    code = "import sys, uad_lightning.preprocess; assert not {'ants', 'deepbet', 'torch'} & set(sys.modules)"
+    code = "import sys, uad_lightning.registration; assert not {'ants', 'deepbet', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

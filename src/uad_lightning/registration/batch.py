@@ -12,12 +12,12 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest, read_json, write_json
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.images import image_digest
-from uad_lightning.preprocess.channels import anchor_channel
-from uad_lightning.preprocess.inputs import RawScan
-from uad_lightning.preprocess.outputs import image_paths, placed_in, write_images
-from uad_lightning.preprocess.quality import Quality
-from uad_lightning.preprocess.recipe import SCANS, Recipe
-from uad_lightning.preprocess.steps import Target, prepare
+from uad_lightning.registration.channels import anchor_channel
+from uad_lightning.registration.inputs import RawScan
+from uad_lightning.registration.outputs import image_paths, placed_in, write_images
+from uad_lightning.registration.quality import Quality
+from uad_lightning.registration.recipe import SCANS, Recipe
+from uad_lightning.registration.steps import Target, prepare
 
 RECEIPT = "done.json"
 """Written last, with a fingerprint of the inputs. The settings are the same throughout a folder."""

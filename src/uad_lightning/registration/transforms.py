@@ -9,7 +9,7 @@ import numpy as np
 
 from uad_lightning.core.files import read_json, write_json
 from uad_lightning.data.images import read_volume, write_volume
-from uad_lightning.preprocess.sampling import Route, Warp
+from uad_lightning.registration.sampling import Route, Warp
 
 MATRICES = "transforms.json"
 WARP_NAMES = ("warp", "inverse_warp")

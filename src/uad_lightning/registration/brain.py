@@ -4,8 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.preprocess import extras
-from uad_lightning.preprocess.sampling import Image, grid_around
+from uad_lightning.registration import extras
+from uad_lightning.registration.sampling import Image, grid_around
 
 MAX_BRAIN_ML = 2500
 MIN_BRAIN_ML = 250

@@ -17,7 +17,7 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.images import MAX_VOXELS
-from uad_lightning.preprocess.sampling import Image
+from uad_lightning.registration.sampling import Image
 
 Method = Literal["affine", "nonlinear"]
 

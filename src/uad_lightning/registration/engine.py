@@ -14,8 +14,8 @@ import numpy as np
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
-from uad_lightning.preprocess import extras
-from uad_lightning.preprocess.sampling import Image, Warp
+from uad_lightning.registration import extras
+from uad_lightning.registration.sampling import Image, Warp
 
 SEED = 1
 HISTOGRAM_BINS = 32

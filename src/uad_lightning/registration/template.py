@@ -11,11 +11,11 @@ from scipy import ndimage
 from uad_lightning.core.errors import UserError, suggest
 from uad_lightning.data.images import is_image_path, read_volume
 from uad_lightning.data.scans import read_brain_mask
-from uad_lightning.preprocess.brain import stripped_brain
-from uad_lightning.preprocess.inputs import read_image
-from uad_lightning.preprocess.recipe import ReferenceRegion
-from uad_lightning.preprocess.sampling import Image, grid_around
-from uad_lightning.preprocess.steps import RIM_VOXELS, Target
+from uad_lightning.registration.brain import stripped_brain
+from uad_lightning.registration.inputs import read_image
+from uad_lightning.registration.recipe import ReferenceRegion
+from uad_lightning.registration.sampling import Image, grid_around
+from uad_lightning.registration.steps import RIM_VOXELS, Target
 from uad_lightning.simulation.template import BRAIN_THRESHOLD, MNI_SPACE
 
 MNI_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"

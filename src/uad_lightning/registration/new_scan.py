@@ -9,14 +9,14 @@ from uad_lightning.core.errors import UserError, suggest
 from uad_lightning.core.geometry import Grid, Volume
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.preprocess import extras
-from uad_lightning.preprocess.channels import anchor_channel
-from uad_lightning.preprocess.inputs import Companion, RawScan
-from uad_lightning.preprocess.outputs import write_images
-from uad_lightning.preprocess.recipe import Recipe
-from uad_lightning.preprocess.sampling import Image
-from uad_lightning.preprocess.steps import Target, carry, prepare
-from uad_lightning.preprocess.transforms import Transforms
+from uad_lightning.registration import extras
+from uad_lightning.registration.channels import anchor_channel
+from uad_lightning.registration.inputs import Companion, RawScan
+from uad_lightning.registration.outputs import write_images
+from uad_lightning.registration.recipe import Recipe
+from uad_lightning.registration.sampling import Image
+from uad_lightning.registration.steps import Target, carry, prepare
+from uad_lightning.registration.transforms import Transforms
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from uad_lightning.preprocess import engine
-from uad_lightning.preprocess.quality import correlation_ratio
-from uad_lightning.preprocess.sampling import Image, Warp, grid_around
+from uad_lightning.registration import engine
+from uad_lightning.registration.quality import correlation_ratio
+from uad_lightning.registration.sampling import Image, Warp, grid_around
 
 FINEST_MM = 2.0
 """Transforms are estimated on voxels no smaller than this, whatever grid they are then applied to."""
