@@ -36,17 +36,19 @@ def test_landmarks_are_named_with_their_side_whichever_way_the_array_runs(step):
     labels = np.zeros(grid.shape, np.int32)
     for rank, place in enumerate(LANDMARKS, start=2):
         labels[tuple(apply_affine(np.linalg.inv(grid.affine), place).round().astype(int))] = rank
-    regions = Atlas(grid).regions(labels)
+    regions = Atlas(grid).regions(labels, labels)
     assert list(regions) == list(range(2, len(LANDMARKS) + 2))
     for found, expected in zip(regions.values(), LANDMARKS.values(), strict=True):
         assert found.startswith(expected)
 
 
-def test_a_sprawling_cluster_is_said_to_be_one(brain):
+def test_a_sprawling_cluster_is_named_after_its_peaks_side(brain):
     mask, grid = brain
-    (name,) = Atlas(grid).regions((mask & (np.arange(mask.shape[2]) < 12)).astype(np.int32)).values()
-    assert name.startswith("left ")
-    assert name.endswith(" and other regions")
+    leftwards = -np.indices(mask.shape)[2] - 0.1 * abs(np.indices(mask.shape)[0] - len(mask) // 2)
+    for scores, side in ((leftwards, "left "), (leftwards[..., ::-1], "right ")):
+        (name,) = Atlas(grid).regions(mask.astype(np.int32), scores).values()
+        assert side in name
+        assert name.endswith(", and beyond")
 
 
 def test_only_a_brain_in_mni_space_gets_an_atlas(brain):

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.findings import Finding, ScanResult
 from uad_lightning.core.geometry import Grid
-from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import read_volume
+from uad_lightning.data.intensity import rescale
+from uad_lightning.data.scans import ScanReader
 from uad_lightning.pipeline.results import WORK, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.postprocess import describe_clusters
@@ -44,8 +48,7 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
         moved = replace(registration.record, brain_mask=reference.shared_mask or registration.record.brain_mask)
         scan = run.reader.scan(moved)
         findings = scorer.find(scan, run.reader.tissue(moved, scan))
-        file_grid = read_volume(next(iter(record.channels.values()))).file_grid
-        native = replace(run.reader.scan(registration.native), file_grid=file_grid)
+        native = _native_scan(run.reader, record, registration, scan.mask)
         findings = {name: _to_native(finding, registration, native.grid) for name, finding in findings.items()}
     note = (
         f"This scan was registered to the controls (quality {registration.quality:.2f} out of 1). "
@@ -53,6 +56,15 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
     )
     doubts = ["The registration is poor. Check the scan before trusting its map."] if registration.poor else []
     return ScanResult(record, native, findings, notes=(note, *doubts, *faults))
+
+
+def _native_scan(reader: ScanReader, record: ScanRecord, registration: Registration, scored: np.ndarray) -> Scan:
+    """The scan as acquired, over its own brain and all that was `scored`, which the run's mask may make larger."""
+    scan = reader.scan(registration.native)
+    mask = scan.mask | (registration.to_native(scored.astype(np.uint8), 0, labels=True) > 0)
+    channels = zip(registration.native.channels.values(), scan.scalings, strict=True)
+    image = np.stack([rescale(read_volume(path).data, mask, scaling) for path, scaling in channels])
+    return replace(scan, image=image, mask=mask, file_grid=read_volume(next(iter(record.channels.values()))).file_grid)
 
 
 def _to_native(finding: Finding, registration: Registration, grid: Grid) -> Finding:

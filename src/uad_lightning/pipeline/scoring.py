@@ -75,7 +75,7 @@ class Scorer:
             verdict = calibration.verdict(mapper.postprocess.statistic(scores, scan.mask, scan.grid), self._rate)
             labels = mapper.postprocess.label(scores, scan.mask, scan.grid, verdict.threshold)
             clusters = describe_clusters(
-                labels, scores, scan.grid, self._atlas.regions(labels) if self._atlas else None
+                labels, scores, scan.grid, self._atlas.regions(labels, scores) if self._atlas else None
             )
             expected = mapper.detector.expected(view, mapper.shards())
             findings[name] = Finding(scores, labels, clusters, verdict, calibration.scale, expected)

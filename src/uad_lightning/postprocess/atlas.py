@@ -13,7 +13,7 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.postprocess.clusters import central, members
 from uad_lightning.postprocess.region_names import readable
 
-SEARCH_MM = 30
+PEAK_MM, SEARCH_MM = 10, 30
 BRAIN_STEM = ((-15, -46, -75), (15, -12, -10))
 """The corners of a box, in MNI millimetres, within which what AAL3 leaves unlabelled is the brain stem."""
 
@@ -29,18 +29,23 @@ class Atlas:
         """`None` unless `mask` `[z, y, x]` covers the atlas's brain in world coordinates. Headers are not trusted."""
         return cls(grid) if aal.overlap(mask, grid) >= aal.MIN_DICE else None
 
-    def regions(self, labels: np.ndarray) -> dict[int, str]:
-        """For each rank, the region with the most of its voxels, or the nearest one if most of them are in none."""
-        return {rank: _name(apply_affine(self.grid.affine, indices)) for rank, indices in members(labels)}
+    def regions(self, labels: np.ndarray, scores: np.ndarray) -> dict[int, str]:
+        """For each rank, the place of its voxels around the peak, whose coordinates a report gives beside the name."""
+        names = {}
+        for rank, indices in members(labels):
+            points = apply_affine(self.grid.affine, indices)
+            peak = points[scores[tuple(indices.T)].argmax()]
+            near = points[np.linalg.norm(points - peak, axis=1) <= PEAK_MM]
+            names[rank] = _name(near) + ("" if 2 * len(near) >= len(points) else ", and beyond")
+        return names
 
 
 def _name(points: np.ndarray) -> str:
-    """The place of the voxels at `points` `[n, 3]`, in MNI millimetres."""
+    """The region with the most of `points` `[n, 3]`, in MNI millimetres, or the nearest if most are in none."""
     names = _names()
     found = aal.labels_at(points)
     if 2 * np.count_nonzero(found) >= len(found):
-        name, count = Counter(names[code] for code in found[found > 0].tolist()).most_common(1)[0]
-        return name if 2 * count >= np.count_nonzero(found) else f"{name} and other regions"
+        return Counter(names[code] for code in found[found > 0].tolist()).most_common(1)[0][0]
     unlabelled = points[found == 0]
     centre = unlabelled[central(unlabelled)]
     if np.all((BRAIN_STEM[0] <= centre) & (centre <= BRAIN_STEM[1])):

@@ -36,15 +36,15 @@ class Calibration:
     def of(cls, statistics: Iterable[float], levels: Iterable[tuple[float, float]]) -> Self:
         """Colour starts where a typical control has 0.5% of its brain left above.
 
-        It saturates beyond that by twice the larger of two gaps: down to the control's median, and up to its
-        statistic. So what only just flags a scan is far from saturated.
+        It saturates beyond that by twice the larger of two gaps: down to the control's median, and up to the
+        controls' 95th percentile statistic. So what only just flags a scan is far from saturated.
         """
         ordered = tuple(sorted(map(float, statistics)))
         pairs = list(levels)
         if not pairs:
             return cls(ordered, (0.0, 1.0))
         usual, start = np.median(pairs, axis=0).tolist()
-        gap = max(start - usual, float(np.median(ordered)) - start if ordered else 0)
+        gap = max(start - usual, ordered[int(0.95 * len(ordered))] - start if ordered else 0)
         return cls(ordered, (start, start + (HEADROOM * gap or abs(start) or 1.0)))
 
     def to_json(self) -> dict[str, Any]:
