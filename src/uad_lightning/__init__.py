@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from uad_lightning.workflows.predict import predict
     from uad_lightning.workflows.preprocess import preprocess
     from uad_lightning.workflows.presets import presets
+    from uad_lightning.workflows.resample import resample
     from uad_lightning.workflows.simulate_cohort import simulate_cohort
     from uad_lightning.workflows.simulate_hypometabolism import simulate_hypometabolism
     from uad_lightning.workflows.split import split
@@ -34,6 +35,7 @@ __all__ = [
     "predict",
     "preprocess",
     "presets",
+    "resample",
     "simulate_cohort",
     "simulate_hypometabolism",
     "split",

@@ -77,6 +77,13 @@ def _add_data_commands(commands: Any) -> None:
     preprocess.add_argument("--channels", **NAMES)
     preprocess.add_argument("--jobs", type=int, metavar="N", help="scans at a time (default: one per core)")
 
+    resample = _command(commands, "resample", "Change the voxel size of scans that are already aligned.")
+    resample.add_argument("table", metavar="TABLE")
+    resample.add_argument("--out", required=True, metavar="DIR")
+    resample.add_argument("--voxel-size", type=float, metavar="MM")
+    resample.add_argument("--shape", type=int, nargs=3, metavar=("X", "Y", "Z"), help="instead of a voxel size")
+    resample.add_argument("--channels", **NAMES)
+
 
 def _add_run_commands(commands: Any) -> None:
     train = _command(

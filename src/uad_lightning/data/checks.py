@@ -54,6 +54,13 @@ def check_scans(
     return grid
 
 
+def check_files(source: object, records: Sequence[ScanRecord]) -> None:
+    """For scans that may lie on any grids: raise together the faults of all the files that cannot be read."""
+    paths = [path for one in records for path in (*one.channels.values(), one.brain_mask, one.tissue, one.lesion)]
+    found = thread_map(partial(_faults_of, read_volume), dict.fromkeys(filter(None, paths)))
+    raise_faults(source, (fault for faults in found for fault in faults))
+
+
 def own_reference(records: Sequence[ScanRecord], reader: ScanReader) -> Reference | None:
     """What a cohort's own controls look like, from a sample of them, or of all its rows if it names no controls.
 

@@ -1,17 +1,15 @@
 """Scoring a raw scan: into the run's space, through the scorer, and back."""
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.core.errors import raise_faults
 from uad_lightning.core.findings import Finding, ScanResult
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scan, ScanRecord
-from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import read_volume
 from uad_lightning.data.intensity import rescale
 from uad_lightning.data.scans import ScanReader
@@ -19,20 +17,6 @@ from uad_lightning.pipeline.results import WORK, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.postprocess import describe_clusters
 from uad_lightning.registration import Recipe, Registration, anchor_channel, register_scan
-
-
-def check_readable(source: object, records: Sequence[ScanRecord]) -> None:
-    """Raw scans may lie on any grids, so all that can be checked before registration is that each file reads."""
-
-    def fault(path: Path) -> str | None:
-        try:
-            read_volume(path)
-        except UserError as error:
-            return str(error)
-        return None
-
-    paths = [path for one in records for path in (*one.channels.values(), one.brain_mask, one.tissue) if path]
-    raise_faults(source, filter(None, thread_map(fault, dict.fromkeys(paths))))
 
 
 def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> ScanResult:

@@ -8,9 +8,8 @@ from pathlib import Path
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import reuse_faults
+from uad_lightning.data.checks import check_files, reuse_faults
 from uad_lightning.data.table import read_table
-from uad_lightning.pipeline.raw import check_readable
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.reports.cohort import score_and_report
@@ -50,7 +49,7 @@ def predict(
     records = [replace(record, lesion=None) for record in records]
     scorer = Scorer(opened, Weights.load(opened, opened.best_checkpoint), opened.detectors, trust)
     if register:
-        check_readable(subjects or "The input", records)
+        check_files(subjects or "The input", records)
     else:
         opened.check(subjects or "The input", records)
     if reuse_faults(records, opened.manifest["used_participants"], opened.manifest["used_files"]):

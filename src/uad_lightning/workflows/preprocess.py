@@ -9,14 +9,13 @@ from typing import Literal
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.files import reserve
 from uad_lightning.core.progress import log, track
-from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.tsv import write_tsv
-from uad_lightning.data.images import image_digest, is_image_path, write_volume
+from uad_lightning.data.images import image_digest, write_volume
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.registration import extras
 from uad_lightning.registration.batch import Done, Failed, prepare_all
 from uad_lightning.registration.channels import anchor_channel, channel_kind
-from uad_lightning.registration.outputs import image_paths
+from uad_lightning.registration.outputs import image_paths, without_raw_images
 from uad_lightning.registration.recipe import MARKER, SCANS, Recipe, ReferenceRegion
 from uad_lightning.registration.steps import Target
 from uad_lightning.registration.template import load_target, reference_region
@@ -84,7 +83,7 @@ def preprocess(
     if done:
         write_volume(folder / TEMPLATE, target.image.data, target.image.grid)
         _write_quality(folder / QUALITY, done)
-        write_table(folder / TABLE, [_without_raw_images(scan.record) for scan in done])
+        write_table(folder / TABLE, [without_raw_images(scan.record) for scan in done])
     elif not (folder / SCANS).exists():
         (folder / MARKER).unlink()  # nothing was made, so other settings may be tried here
     raise_faults(
@@ -114,11 +113,6 @@ def _suvr_region(choice: str | Path | None, names: Sequence[str], target: Target
             "or to cerebellum if the template is in MNI space."
         )
     return reference_region(choice or "cerebellum", target)
-
-
-def _without_raw_images(record: ScanRecord) -> ScanRecord:
-    """Scans that were not picked would pass for channels of the new table, though they lie on other grids."""
-    return replace(record, others={name: text for name, text in record.others.items() if not is_image_path(text)})
 
 
 def _write_quality(path: Path, done: Sequence[Done]) -> None:

@@ -1,0 +1,80 @@
+"""`uad resample`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from nibabel.affines import from_matvec
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import digest, reserve
+from uad_lightning.core.geometry import Grid
+from uad_lightning.core.progress import track
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.checks import check_files
+from uad_lightning.data.scans import read_brain_mask
+from uad_lightning.data.table import read_table, write_table
+from uad_lightning.registration.inputs import RawScan
+from uad_lightning.registration.outputs import image_paths, without_raw_images, write_images
+from uad_lightning.registration.recipe import MARKER, SCANS, Recipe
+from uad_lightning.registration.sampling import Image
+from uad_lightning.registration.steps import carry
+
+MAX_SIDE = 1024
+
+
+def resample(
+    table: str | Path,
+    out: str | Path,
+    voxel_size: float | None = None,
+    shape: Sequence[int] | None = None,
+    channels: Sequence[str] | None = None,
+) -> Path:
+    """Put scans that are already aligned on a coarser or finer grid, and return their table. Nothing is registered.
+
+    Args:
+        table: The subjects table. The first scan's field of view is kept.
+        out: The folder to write to.
+        voxel_size: In millimetres.
+        shape: Instead of `voxel_size`, the number of voxels from left to right, back to front, and bottom to top.
+        channels: The columns to resample. The default is every column of scans.
+    """
+    if (voxel_size is None) == (shape is None):
+        raise UserError("Give either --voxel-size or --shape.")
+    records, folder = read_table(Path(table), channels), Path(out).absolute()
+    check_files(table, records)
+    grid = _new_grid(next(iter(RawScan.read(records[0]).channels.values())).grid, voxel_size, shape)
+    inputs = digest([[str(path) for path in image_paths(record).values()] for record in records])
+    settings = {"resampled": inputs, "grid": grid.to_json(), "recipe": Recipe.of(records).to_json()}
+    reserve(folder / MARKER, settings, ["subjects.tsv", SCANS])
+
+    def write(record: ScanRecord) -> ScanRecord:
+        scan = RawScan.read(record)
+        if record.brain_mask:
+            mask = Image(*read_brain_mask(record.brain_mask)).resample_mask(grid)
+        else:
+            mask = np.any(
+                [Image(one.data != 0, one.grid).resample_mask(grid) for one in scan.channels.values()], axis=0
+            )
+        parts = {**scan.channels, **{column: companion.image for column, companion in scan.companions.items()}}
+        images = {column: carry(image, grid, ()) for column, image in parts.items()}
+        written = write_images(folder / SCANS / f"scan-{record.file_stem}", record, images | {"brain_mask": mask}, grid)
+        return without_raw_images(written)
+
+    write_table(folder / "subjects.tsv", list(track(thread_map(write, records), "Resampling scans", len(records))))
+    return folder / "subjects.tsv"
+
+
+def _new_grid(old: Grid, voxel_size: float | None, shape: Sequence[int] | None) -> Grid:
+    """With the centre and axes of `old`."""
+    extent = np.multiply(old.shape, old.voxel_size)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        sides = np.array(shape[::-1]) if shape is not None else np.ceil(np.round(extent / np.float64(voxel_size), 3))
+    if len(sides) != 3 or not all(2 <= side <= MAX_SIDE for side in sides):
+        raise UserError(
+            f"That would turn {old} into {sides[::-1]} voxels, but each of three sides needs 2 to {MAX_SIDE}."
+        )
+    steps = (extent / sides if voxel_size is None else voxel_size) / old.voxel_size
+    to_old = from_matvec(np.diag(steps), (np.subtract(old.shape, 1) - steps * (sides - 1)) / 2)
+    return Grid(tuple(map(int, sides)), old.affine @ to_old, old.space)
