@@ -3,13 +3,14 @@ model:
   class_path: uad_lightning.models.VolumeAutoEncoder
   network:
     class_path: uad_lightning.networks.StridedVolumeNetwork
-  learning_rate: 2e-3
+  learning_rate: 5e-4
 data:
   class_path: uad_lightning.data.VolumeDataModule
   batch_size: 6
+  flip: 0.5
 detectors:
   default: residual
   mean-image: mean-image
 trainer:
-  max_epochs: 20
+  max_epochs: 15
   precision: auto

@@ -8,6 +8,10 @@ from torch import Tensor, nn
 
 from uad_lightning.networks.volume import VolumeArchitecture
 
+FIRST_SCALE, LAST_SCALE = 5e-4, 1e-2
+"""The size of a standardised decoder's first and last weights at the start. With small first weights, a few steps
+outweigh their random pattern, and batch norm makes up the scale. With small last ones, it starts near the mean image."""
+
 
 class Backbone(nn.Module):
     """Maps volumes `[n, *shape]` to `moments` vectors of `latent_size` each, and latents back to volumes.
@@ -31,9 +35,10 @@ class Backbone(nn.Module):
         if standardize:
             self.register_buffer("mean", torch.zeros(shape))
             self.register_buffer("spread", torch.ones(shape))
-            last = [layer for layer in self.decoder if hasattr(layer, "weight")][-1]
-            for weight in last.parameters():
-                nn.init.normal_(weight, std=1e-2)  # Training starts near the mean image.
+            first, *_, last = (layer for layer in self.decoder if hasattr(layer, "weight"))
+            for layer, scale in ((first, FIRST_SCALE), (last, LAST_SCALE)):
+                for weight in layer.parameters():
+                    nn.init.normal_(weight, std=scale)
 
     @torch.no_grad()
     def measure(self, volumes: Tensor) -> None:

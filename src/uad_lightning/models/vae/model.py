@@ -62,11 +62,11 @@ class VolumeAutoEncoder(Model):
         distance: Distance | None = None,
         reduction: Reduction | None = None,
         adversary: Adversary | None = None,
-        decoder_variance: Positive = 5.0,
+        decoder_variance: Positive = 2.0,
         standardize: bool = True,
         crop: bool = True,
         schedule: Literal["cosine", "constant"] = "cosine",
-        dense_rate: Positive = 0.1,
+        dense_rate: Positive = 0.2,
         **kwargs: Any,
     ) -> None:
         super().__init__(input_shape, **kwargs)
