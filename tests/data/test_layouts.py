@@ -139,10 +139,12 @@ def test_no_one_is_guessed_to_be_healthy(indexed, caplog, cells):
     texts = {"participants.csv": f"participant_id,group,diagnosis\na,patient,other\nb,{cells}\n"}
     assert [r.group for r in indexed("a_T1w.nii", "b_T1w.nii", texts=texts).values()] == [None, None]
     assert "--group control" in caplog.text
-    assert [r.group for r in indexed(group="control").values()] == [
-        "patient",
-        "patient" if "MS" in cells else "control",
-    ]
+    if "depression" in cells:
+        with pytest.raises(UserError, match=r"diagnosis is depression \(1\)"):
+            indexed(group="control")
+    else:
+        groups = [r.group for r in indexed(group="control").values()]
+        assert groups == ["patient", "patient" if "MS" in cells else "control"]
 
 
 def test_odd_facts_leave_the_table_readable(indexed):

@@ -8,6 +8,7 @@ from phantoms import AFFINE, QUICK, brain, lesion, maps, read_rows, save, scan, 
 
 from uad_lightning import UserError, evaluate, fit, predict, train
 from uad_lightning.cli import main
+from uad_lightning.pipeline.scoring import Scorer
 
 SPLITS = ["train"] * 12 + ["val"] * 2 + ["calibration"] * 19 + ["test"] * 6
 
@@ -133,3 +134,36 @@ def test_a_smoothed_detector_gets_its_own_threshold(calibrated, tmp_path):
     peaks = {detector: volume.max() for (detector, _), volume in maps(results.folder).items()}
     assert thresholds["smooth"] < thresholds["default"]
     assert peaks["smooth"] < peaks["default"]
+
+
+def test_a_scan_with_missing_slices_is_refused_not_flagged(calibrated, tmp_path):
+    cut = scan(1)
+    cut[:, :, -1] = 0
+    with pytest.raises(UserError, match="field of view is cut"):
+        predict(calibrated, tmp_path / save(tmp_path / "cut.nii", cut), out=tmp_path / "out")
+
+
+def test_one_failure_loses_no_other_scan_and_those_stay_protected(calibrated, tmp_path, monkeypatch):
+    find = Scorer.find
+
+    def fail_on_b(scorer, scan, tissue):
+        if scan.name == "b":
+            raise UserError("b cannot be scored")
+        return find(scorer, scan, tissue)
+
+    monkeypatch.setattr(Scorer, "find", fail_on_b)
+    files = [patient_file(tmp_path, f"{name}.nii", seed) for seed, name in enumerate("abc", start=90)]
+    with pytest.raises(UserError, match=r"2 of 3 scans are scored.*b cannot be scored"):
+        predict(calibrated, files, out=tmp_path / "out")
+    assert {row["participant_id"] for row in read_rows(tmp_path / "out/metrics.tsv")} == {"a", "c"}
+    with pytest.raises(UserError, match="other scans, such as c"):
+        predict(calibrated, patient_file(tmp_path, "c.nii", 6), out=tmp_path / "out")
+    with pytest.raises(UserError, match="other false-alarm rates"):
+        predict(calibrated, files[0], out=tmp_path / "out", overrides={"evaluation.false_alarm_rate": 0.5})
+
+
+def test_scans_may_follow_flags_and_a_tables_labels_are_not_read(calibrated, tmp_path):
+    assert main(["predict", str(calibrated), "--out", str(tmp_path / "out"), str(patient_file(tmp_path))]) == 0
+    row = {"participant_id": "p", "group": "n/a", "lesion": "absent.nii", "T1w": "new.nii.gz"}
+    rows = predict(calibrated, subjects=write_rows(tmp_path / "new.tsv", [row]), out=tmp_path / "out").rows
+    assert [row["participant_id"] for row in rows[::2]] == ["p", "new"]

@@ -22,7 +22,7 @@ def ramp(tmp_path):
 def test_values_and_lesions_keep_their_place_in_the_world(size, shape, ramp, tmp_path):
     (row,) = read_rows(resample(ramp, tmp_path / "out", **size))
     image, mask = (nib.load(tmp_path / "out" / row[column]) for column in ("T1w", "lesion"))
-    assert (image.shape, row["age"]) == (shape, "40")
+    assert (image.shape, float(row["age"])) == (shape, 40)
     (x, y, _), inner = world(image), np.s_[3:-3, 3:-3, 2:-2]
     np.testing.assert_allclose(image.get_fdata()[inner], (500 + x + 3 * y)[inner], rtol=1e-5)
     centre = nib.affines.apply_affine(AFFINE, np.argwhere(lesion()).mean(0))

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pytest
 from phantoms import QUICK, flags, read_rows, write_rows
 from scipy.spatial.transform import Rotation
 
+from uad_lightning import UserError, predict
 from uad_lightning.cli import main
 from uad_lightning.simulation import CohortSimulator
 
@@ -25,7 +27,7 @@ def save_raw(path, image, simulator, seed):
 def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     simulator, people = CohortSimulator(["t1"], voxel_size=5), []
-    for index in range(14):
+    for index in range(10):
         name, subject = f"sub-{index:02d}", simulator.subject(index, patient=False)
         save_raw(tmp_path / f"bids/{name}/anat/{name}_T1w.nii.gz", subject.images["T1w"], simulator, index)
         people.append({"participant_id": name, "group": "control", "age": subject.age, "sex": subject.sex})
@@ -53,3 +55,7 @@ def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path
     ]
     assert np.linalg.norm(peaks - centre, axis=1).min() < 45  # A patch of 6 mm voxels reaches this far.
     assert Path("results/reports/new_patient_T1w.html").exists()
+
+    nib.save(given.slicer[:24], "cut.nii.gz")
+    with pytest.raises(UserError, match="field of view is cut"):
+        predict("run", "cut.nii.gz", out="results", register=True)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from uad_lightning.core.errors import UserError
 
 SETTINGS_HELP = "Any setting can be given as a dotted flag, such as {}."
-NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "A,B", "help": "default: all"}
+NAMES: dict[str, Any] = {"nargs": "+", "metavar": "NAME", "help": "default: all"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +59,7 @@ def _add_data_commands(commands: Any) -> None:
     split.add_argument("table", metavar="TABLE")
     split.add_argument("--out", required=True, metavar="TABLE")
     split.add_argument("--folds", type=int, metavar="N", help="write one table per fold")
-    split.add_argument("--shares", type=float, nargs=4, metavar=("TRAIN", "VAL", "CALIBRATION", "TEST"))
+    split.add_argument("--shares", type=float, nargs="+", help="of train, val, calibration and, without folds, test")
     split.add_argument("--seed", type=int)
 
     check = _command(commands, "check", "List every fault in a table, and draw a contact sheet.", "--data.channels T1w")
@@ -168,8 +168,15 @@ def _add_simulations(commands: Any) -> None:
 def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """The name of the function to call, and its arguments."""
     plain, overrides = _split_settings(argv)
-    arguments = vars(build_parser().parse_args(plain))
+    parsed, rest = build_parser().parse_known_args(plain)
+    arguments = vars(parsed)
+    if arguments["function"] == "predict" and not any(word.startswith("-") for word in rest):
+        arguments["scans"] = [*arguments.get("scans", []), *rest]  # argparse misses those that follow a flag.
+    elif rest:
+        raise UserError(f"`uad {argv[0]}` does not take {' '.join(rest)}. See `uad {argv[0]} --help`.")
     function = arguments.pop("function")
+    if "channels" in arguments:
+        arguments["channels"] = ",".join(arguments["channels"]).split(",")
     if "overrides" in arguments:
         arguments["overrides"] = overrides
     elif overrides:

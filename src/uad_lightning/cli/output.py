@@ -29,7 +29,18 @@ def _show_results(results: "Results") -> None:
         )
     else:
         main = [row for row in results.rows if row["detector"] == results.rows[0]["detector"]]
-        _show_table([("scan", *VERDICT), *([row["participant_id"], *(row[name] for name in VERDICT)] for row in main)])
+        _show_table(
+            [
+                ("scan", *VERDICT),
+                *(
+                    [
+                        " ".join(filter(None, (row["participant_id"], row["session_id"]))),
+                        *(row[name] for name in VERDICT),
+                    ]
+                    for row in main
+                ),
+            ]
+        )
     print(results.folder / "report.html")
 
 

@@ -33,6 +33,7 @@ CONTRAST_SLACK = 0.41
 MAX_GAIN = 0.025
 MAX_EXTRA_SIGNAL = 0.2
 MAX_VOLUME_RATIO = 1.4
+MAX_MISSING = 0.02
 
 REGISTER = "Give the raw scan to `uad predict --register`, or prepare it like the controls with `uad preprocess`."
 
@@ -143,9 +144,21 @@ class Reference:
         paths, thumbnail = list(record.channels.values()), Thumbnail.of(scan.image, scan.mask, scan.grid)
         if fault := self._volume_fault(scan):
             faults: dict[int, str | None] = {0: fault}
+        elif cut := self.coverage_fault(record, _filled_slices(scan)):
+            return [f"{cut} {REGISTER}"]
         else:
             faults = {i: self._skull_fault(scan, i) or self._likeness_fault(thumbnail, i) for i in judged}
         return [f"{paths[i]} is unlike the controls: {fault} {REGISTER}" for i, fault in faults.items() if fault]
+
+    def coverage_fault(self, record: ScanRecord, acquired: np.ndarray) -> str | None:
+        """Brain that lies outside the `acquired` voxels `[z, y, x]` would pass for a large dark lesion."""
+        missing = np.count_nonzero(self.mask & ~acquired) / np.count_nonzero(self.mask)
+        if missing <= MAX_MISSING:
+            return None
+        return (
+            f"{next(iter(record.channels.values()))} is unlike the controls: it has no data in {missing:.0%} of their "
+            "brain, so its field of view is cut, or it is not registered to them. It must cover the whole brain."
+        )
 
     @cached_property
     def _comparison(self) -> Comparison:
@@ -197,6 +210,13 @@ class Reference:
                 f"registered to them. {check}"
             )
         return None
+
+
+def _filled_slices(scan: Scan) -> np.ndarray:
+    """The voxels `[z, y, x]` whose three slices all hold some signal, in every channel."""
+    signal = scan.image != 0
+    z, y, x = (np.all(np.any(signal, axis=others), axis=0) for others in ((2, 3), (1, 3), (1, 2)))
+    return z[:, None, None] & y[:, None] & x
 
 
 def _mean_name(index: int) -> str:

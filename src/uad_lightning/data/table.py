@@ -36,21 +36,23 @@ class CellError(Exception):
     """What is wrong with one cell, worded to follow the name of its column."""
 
 
-def read_table(path: Path, channels: Sequence[str] | None = None) -> list[ScanRecord]:
+def read_table(path: Path, channels: Sequence[str] | None = None, ignored: Sequence[str] = ()) -> list[ScanRecord]:
     """Read a subjects table without opening its images, and raise all of its faults together.
 
     `channels` picks columns, in order and in any letter case. The default is every column of image paths that is not
-    reserved. The remaining columns go to `others`, less their missing cells.
+    reserved. The remaining columns go to `others`, less their missing cells. `ignored` columns are not read.
     """
-    records, faults = salvage_table(path, channels)
+    records, faults = salvage_table(path, channels, ignored)
     raise_faults(path, faults)
     return records
 
 
-def salvage_table(path: Path, channels: Sequence[str] | None = None) -> tuple[list[ScanRecord], list[str]]:
+def salvage_table(
+    path: Path, channels: Sequence[str] | None = None, ignored: Sequence[str] = ()
+) -> tuple[list[ScanRecord], list[str]]:
     """The records of a table less its faulty cells, and the faults. A row without an id goes by its line."""
     faults: list[str] = []
-    sheet = read_delimited(path, faults=faults)
+    sheet = _without(read_delimited(path, faults=faults), ignored)
     picked = _pick_channels(sheet, channels, faults) if sheet.rows else {}
     return _records(path, sheet, picked, faults), faults
 
@@ -58,9 +60,7 @@ def salvage_table(path: Path, channels: Sequence[str] | None = None) -> tuple[li
 def read_unsplit(path: Path) -> list[ScanRecord]:
     """Read a table for its people: `split` is ignored, and the scans, which may have gaps, go to `others`."""
     faults: list[str] = []
-    sheet = read_delimited(path, faults=faults)
-    header = tuple(column for column in sheet.header if column != sheet.column("split"))
-    records = _records(path, Sheet(header, sheet.rows), {}, faults)
+    records = _records(path, _without(read_delimited(path, faults=faults), ["split"]), {}, faults)
     raise_faults(path, faults)
     return records
 
@@ -74,6 +74,10 @@ def is_mask_name(name: str) -> bool:
     """Whether a column or a file's suffix is called what people call a mask. A `masked` scan is still a scan."""
     words = column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
     return bool(_MASK_WORDS.search(words.replace("masked", "")))
+
+
+def _without(sheet: Sheet, names: Sequence[str]) -> Sheet:
+    return Sheet(tuple(column for column in sheet.header if column not in map(sheet.column, names)), sheet.rows)
 
 
 def _records(path: Path, sheet: Sheet, picked: Mapping[str, str], faults: list[str]) -> list[ScanRecord]:

@@ -6,6 +6,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest, read_json, write_json
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Labels, ScanRecord
@@ -27,17 +28,31 @@ class Batch:
     ) -> None:
         self.scorer, self.folder, self.present, self.register = scorer, folder, present, register
 
-    def score(self, records: Sequence[ScanRecord], worker: Worker) -> None:
-        """Scans that an earlier command finished, from the same inputs, are not scored again."""
+    def score(self, records: Sequence[ScanRecord], worker: Worker) -> list[str]:
+        """Returns why any scans could not be scored, which does not stop the others.
+
+        Scans that an earlier command finished, from the same inputs, are not scored again.
+        """
+        faults = []
+
+        def attempt(record: ScanRecord, key: str) -> None:
+            try:
+                self._score(record, key)
+            except UserError as error:
+                faults.append(str(error))
+
         self.scorer.weights.model.to(worker.device)
         pairs = zip(records, thread_map(self._key, records), strict=True)
-        jobs = [Job(partial(self._is_done, *pair), partial(self._score, *pair)) for pair in pairs]
+        jobs = [Job(partial(self._is_done, *pair), partial(attempt, *pair)) for pair in pairs]
         share(jobs, self.folder.path, worker, "Scoring scans")
+        return faults
 
     def _key(self, record: ScanRecord) -> str:
         """A digest of all that a scan's results depend on."""
         masks = [path and image_digest(path) for path in (record.lesion, record.tissue, record.healthy)]
-        settings = [version("uad_lightning"), self.scorer.digest, asdict(self.scorer.run.reader), self.register]
+        run = self.scorer.run
+        options = [asdict(run.reader), self.register, run.config.evaluation.allow_unlike]
+        settings = [version("uad_lightning"), self.scorer.digest, options]
         return digest([settings, _about(record), record.age, record.sex, self.folder.scans[record.name], masks])
 
     def _is_done(self, record: ScanRecord, key: str) -> bool:
@@ -47,11 +62,11 @@ class Batch:
         return all(path.exists() for path in files) and read_json(folder.entry(name))["key"] == key
 
     def _score(self, record: ScanRecord, key: str) -> None:
-        self.folder.entry(record.name).unlink(missing_ok=True)
         result, labels = (
             (examine_raw(self.scorer, record, self.folder), None) if self.register else self._examine(record)
         )
         scan = result.scan
+        self.folder.entry(record.name).unlink(missing_ok=True)
         judge = Judge(self.scorer.run.reader, result, labels) if self.folder.kind == "evaluation" else None
 
         def finish(detector: str) -> dict[str, Any]:
@@ -66,7 +81,8 @@ class Batch:
         rows = list(thread_map(finish, result.findings))
         self._write_reconstruction(result)
         self.present(result)
-        write_json(self.folder.entry(record.name), {"key": key, "rows": rows, "clusters": _cluster_rows(result)})
+        about = {"name": record.name, "scan": self.folder.scans[record.name], "key": key}
+        write_json(self.folder.entry(record.name), about | {"rows": rows, "clusters": _cluster_rows(result)})
 
     def _write_reconstruction(self, result: ScanResult) -> None:
         """The model's, in the units of the input files."""

@@ -26,7 +26,8 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
     (folder.path / WORK).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.path / WORK) as scratch:
         registration = register_scan(record, reference.mean(channel), reference.mask, recipe, Path(scratch), channel)
-        faults = reference.faults(registration.record, run.reader.scan(registration.record))
+        cut = reference.coverage_fault(record, registration.acquired)
+        faults = [cut] if cut else reference.faults(registration.record, run.reader.scan(registration.record))
         if not run.config.evaluation.allow_unlike:
             raise_faults(f"{record.name}, even after registration", faults)
         moved = replace(registration.record, brain_mask=reference.shared_mask or registration.record.brain_mask)

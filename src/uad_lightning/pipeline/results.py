@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import digest, read_json, write_json
+from uad_lightning.core.files import DRAFT, digest, read_json, write_json
 from uad_lightning.core.records import ScanRecord, file_stem
 from uad_lightning.core.threads import thread_map
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.scans import scan_digest
 from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
-from uad_lightning.runs.folder import FORMAT, MANIFEST, Run, check_format
+from uad_lightning.runs.folder import FORMAT, MANIFEST, Run, read_versioned
 from uad_lightning.runs.sharing import lock
 from uad_lightning.runs.weights import Weights
 
@@ -65,8 +65,9 @@ class ResultsFolder:
         """Refuses a folder in which these results would replace others."""
         digests = thread_map(scan_digest, records)
         folder = cls(path, kind, {record.name: scan for record, scan in zip(records, digests, strict=True)})
+        rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
-        folder._claim({"weights": weights.digest, "labels": digest(labels)})
+        folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate})
         return folder
 
     def map(self, detector: str, name: str) -> Path:
@@ -82,27 +83,29 @@ class ResultsFolder:
         return self.path / WORK / f"{file_stem(name)}.png"
 
     def entry(self, name: str) -> Path:
-        """One scan's rows. It is written last, so it marks the scan as done."""
-        return self.path / WORK / f"{file_stem(name)}.json"
+        """One scan's digest and rows. It is written last, so it marks the scan as done."""
+        return self.page(name).with_suffix(".json")
 
     def collect(self) -> Results:
         """The results of this command's scans, and for predictions of the earlier ones too."""
-        earlier = [name for name in read_json(self.path / IDENTITY)["scans"] if self.entry(name).exists()]
-        entries = [read_json(self.entry(name)) for name in dict.fromkeys([*self.scans, *earlier])]
+        stored = self._entries()
+        entries = [stored[name] for name in dict.fromkeys([*self.scans, *stored]) if name in stored]
         rows, clusters = ([row for entry in entries for row in entry[key]] for key in ("rows", "clusters"))
         by_group = [row | {f"{row['group']}s_flagged": row["flagged"]} for row in rows]
         columns = [*METRICS, *SHARES, *(name for name in FIDELITY_METRICS if any(name in row for row in rows))]
         return Results(self.path, rows, summarise(by_group, columns), clusters)
 
     def write(self, results: Results) -> None:
-        identity = read_json(self.path / IDENTITY)
-        write_json(self.path / IDENTITY, identity | {"scans": identity["scans"] | self.scans})
         write_tsv(self.path / "metrics.tsv", results.rows)
         write_tsv(self.path / "clusters.tsv", results.clusters, CLUSTER_COLUMNS)
         if self.kind == "evaluation":
             write_tsv(self.path / "summary.tsv", results.summary)
 
-    def _claim(self, basis: dict[str, str]) -> None:
+    def _entries(self) -> dict[str, Any]:
+        entries = map(read_json, sorted(path for path in self.path.glob("reports/*.json") if DRAFT not in path.name))
+        return {entry["name"]: entry for entry in entries}
+
+    def _claim(self, basis: dict[str, Any]) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file, not a folder. Choose another --out.")
         taken = [name for name in OWN_NAMES if (self.path / name).exists()]
@@ -110,17 +113,16 @@ class ResultsFolder:
             raise UserError(f"{self.path} holds {taken[0]}, which would be overwritten. Choose another --out.")
         with lock(self.path, "claim"):
             if not (self.path / IDENTITY).exists():
-                write_json(self.path / IDENTITY, {"format": FORMAT, "kind": self.kind, **basis, "scans": {}})
-        earlier = read_json(self.path / IDENTITY)
-        check_format(earlier, self.path)
+                write_json(self.path / IDENTITY, {"format": FORMAT, "kind": self.kind, **basis})
+        earlier = read_versioned(self.path / IDENTITY)
         if earlier["kind"] != self.kind:
             raise UserError(f"{self.path} holds the results of another command. Choose another --out.")
         if other := [name for name, value in basis.items() if earlier[name] != value]:
             raise UserError(f"{self.path} holds the {self.kind} of other {other[0]}. Choose another --out.")
         # File names may ignore case.
         present = {name.lower(): scan for name, scan in self.scans.items()}
-        for name, scan in earlier["scans"].items():
-            if present.get(name.lower(), scan if self.kind == "prediction" else None) != scan:
+        for name, entry in self._entries().items():
+            if present.get(name.lower(), entry["scan"] if self.kind == "prediction" else None) != entry["scan"]:
                 raise UserError(
                     f"{self.path} holds the {self.kind} of other scans, such as {name}. Choose another --out."
                 )

@@ -14,7 +14,7 @@ from uad_lightning.registration.channels import anchor_channel
 from uad_lightning.registration.inputs import Companion, RawScan
 from uad_lightning.registration.outputs import write_images
 from uad_lightning.registration.recipe import Recipe
-from uad_lightning.registration.sampling import Image
+from uad_lightning.registration.sampling import Image, Route
 from uad_lightning.registration.steps import Target, carry, prepare
 from uad_lightning.registration.transforms import Transforms
 
@@ -28,12 +28,14 @@ class Registration:
         native: its images as acquired, on `native_grid`, which is the first channel's.
         quality: its similarity to the target, from 0 to 1.
         poor: whether someone should look at the alignment before trusting it.
+        acquired: the voxels of `target_grid` that lie in the field of view of every channel.
     """
 
     record: ScanRecord
     native: ScanRecord
     quality: float
     poor: bool
+    acquired: np.ndarray
     transforms: Transforms
     target_grid: Grid
     native_grid: Grid
@@ -90,9 +92,14 @@ def register_scan(
         write_images(folder / "native", record, native, image.grid, scan.file_grid),
         quality.similarity,
         quality.poor,
+        np.all([_in_view(one, target.grid, transforms.from_target(name)) for name, one in scan.channels.items()], 0),
         transforms,
         target.grid,
         image.grid,
     )
     transforms.save(folder / "transforms" / f"scan-{record.file_stem}")
     return registration
+
+
+def _in_view(image: Image, grid: Grid, route: Route) -> np.ndarray:
+    return Image(np.ones(image.grid.shape, np.uint8), image.grid).sample(grid, route, order=0) > 0

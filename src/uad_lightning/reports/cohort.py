@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from uad_lightning.core.errors import raise_faults
 from uad_lightning.core.files import atomic, write_text
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.progress import log
@@ -54,13 +55,17 @@ def score_and_report(
         with atomic(folder.picture(result.record.name)) as draft:
             preview(result).save(draft, compress_level=3)
 
-    Batch(scorer, folder, present, register).score(records, worker)
+    faults = Batch(scorer, folder, present, register).score(records, worker)
     results = folder.collect()
-    if worker.rank == 0:
+    if worker.rank == 0 and results.rows:
         folder.write(results)
         if scorer.note:
             log.warning("%s", scorer.note)
         _write_cohort_page(scorer, model, results, folder)
+    done = len(records) - len(faults)
+    raise_faults(
+        f"The input ({done} of {len(records)} scans are scored in {folder.path})" if done else "The input", faults
+    )
     return results
 
 

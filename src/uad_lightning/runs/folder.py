@@ -63,11 +63,16 @@ FREE_ON_RESUME = (*LOCAL_DEFAULTS, "data.subjects", "trainer.enable_progress_bar
 """What may differ when training is repeated. The subjects are compared by content instead."""
 
 
-def check_format(stored: dict[str, Any], path: Path) -> None:
+def read_versioned(path: Path) -> dict[str, Any]:
+    """One of our JSON files, unless it is someone else's or from a newer version."""
+    stored = read_json(path)
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+        raise UserError(f"{path} was not written by uad_lightning. Choose another folder.")
     if stored["format"] > FORMAT:
         raise UserError(
             f"{path} has format {stored['format']}, and this version of uad_lightning reads up to {FORMAT}. Upgrade it."
         )
+    return stored
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Run:
             write_table(path / SUBJECTS, records)
             if not (path / CONFIG).exists():
                 write_text(path / CONFIG, config.to_yaml())
-        return cls(path, config, _read_manifest(path))
+        return cls(path, config, read_versioned(path / MANIFEST))
 
     @classmethod
     def earlier(cls, path: Path, config: Config, records: Sequence[ScanRecord], trust: bool) -> Self | None:
@@ -100,7 +105,7 @@ class Run:
             if taken:
                 raise UserError(f"{path} is not a run, and a run would overwrite its {taken[0]}. Choose another --out.")
             return None
-        manifest = _read_manifest(path)
+        manifest = read_versioned(path / MANIFEST)
         stored = resolve_config(sources.read_yaml(path / CONFIG), None, trust) if (path / CONFIG).exists() else config
         changes = list(_differences(dump(stored), dump(config)))
         if manifest["subjects"] != _subjects_digest(records):
@@ -126,7 +131,9 @@ class Run:
         for name in overrides or {}:
             if name not in ADJUSTABLE:
                 raise UserError(f"{name} cannot be set on a trained run. These can: {', '.join(ADJUSTABLE)}.")
-        manifest, stored = _read_manifest(folder), sources.read_yaml(folder / CONFIG)
+        if not (folder / CONFIG).is_file():
+            raise UserError(f"{folder / CONFIG} is missing. Restore it from a copy, or repeat the train command.")
+        manifest, stored = read_versioned(folder / MANIFEST), sources.read_yaml(folder / CONFIG)
         local = dict(LOCAL_DEFAULTS)
         if stored.get("tracker", {}).get("mode") == "disabled":
             del local["tracker.mode"]
@@ -210,14 +217,6 @@ class Run:
 
 def controls_in(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
     return [record for record in records if record.split == split and record.group == "control"]
-
-
-def _read_manifest(path: Path) -> dict[str, Any]:
-    manifest = read_json(path / MANIFEST)
-    if not isinstance(manifest, dict) or "format" not in manifest:
-        raise UserError(f"{path} is not a run of uad_lightning: its {MANIFEST} belongs to something else.")
-    check_format(manifest, path)
-    return manifest
 
 
 def _new_manifest(records: Sequence[ScanRecord], grid: Grid) -> dict[str, Any]:

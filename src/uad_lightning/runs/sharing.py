@@ -55,7 +55,10 @@ def _in_group() -> bool:
 
 
 def lock(folder: Path, name: str) -> FileLock:
-    (folder / LOCKS).mkdir(parents=True, exist_ok=True)
+    try:
+        (folder / LOCKS).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"{folder} cannot be written ({error.strerror}). Choose another --out.") from error
     return FileLock(folder / LOCKS / name)
 
 

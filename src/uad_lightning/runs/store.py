@@ -14,7 +14,7 @@ from uad_lightning.core.files import DRAFT, atomic, digest, read_json, write_jso
 from uad_lightning.detectors import Arrays, Detector
 from uad_lightning.postprocess import Calibration, Postprocess
 from uad_lightning.runs.config import RIVALS, Config
-from uad_lightning.runs.folder import FORMAT, Run, check_format
+from uad_lightning.runs.folder import FORMAT, Run, read_versioned
 from uad_lightning.runs.schema import Part, dump, resolve
 from uad_lightning.runs.sharing import Job, Worker, lock, share
 from uad_lightning.runs.weights import Weights
@@ -65,8 +65,7 @@ class DetectorStore:
 
     def manifest(self) -> dict[str, Any]:
         """Refuses a detector that was fitted for something else, or whose files are not as they were written."""
-        manifest = read_json(self.folder / MANIFEST)
-        check_format(manifest, self.folder)
+        manifest = read_versioned(self.folder / MANIFEST)
         remedy = f"Restore the run's files, or delete {self.folder} and fit it again with `uad fit`."
         for name, expected in self.fingerprints.items():
             if manifest[name] != expected:

@@ -1,8 +1,8 @@
 """`uad predict`."""
 
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from uad_lightning.core.errors import UserError
@@ -17,6 +17,8 @@ from uad_lightning.runs.config import Overrides
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive, launch
 from uad_lightning.runs.weights import Weights
+
+LABELS = ("split", "group", "lesion", "healthy")
 
 
 def predict(
@@ -45,8 +47,7 @@ def predict(
     files = [Path(scan) for scan in ([scans] if isinstance(scans, str | Path) else scans)]
     if bool(files) == bool(subjects):
         raise UserError("Give either scan files or --subjects TABLE.")
-    records = read_table(Path(subjects), opened.channels) if subjects else _records_of(files, opened.channels)
-    records = [replace(record, lesion=None) for record in records]
+    records = read_table(Path(subjects), opened.channels, LABELS) if subjects else _records_of(files, opened.channels)
     scorer = Scorer(opened, Weights.load(opened, opened.best_checkpoint), opened.detectors, trust)
     if register:
         check_files(subjects or "The input", records)
@@ -68,7 +69,11 @@ def _records_of(files: Sequence[Path], channels: Sequence[str]) -> list[ScanReco
         )
     by_name: dict[str, ScanRecord] = {}
     for path in dict.fromkeys(file.absolute() for file in files):
-        name = re.sub(r"\.[a-z]+(\.gz)?$", "", path.name, flags=re.IGNORECASE)
+        if path.suffix.lower() in (".tsv", ".csv"):
+            raise UserError(f"{path} is a table. Give it with --subjects.")
+        if path.suffix == ".img" and path.with_suffix(".hdr") in map(Path.absolute, files):
+            continue
+        name = re.sub(r"\.[a-z]+(\.gz)?$", "", os.fsencode(path.name).decode(errors="replace"), flags=re.IGNORECASE)
         if name.lower() in by_name:
             raise UserError(
                 f"{by_name[name.lower()].channels[channels[0]]} and {path} would both be called {name}. "

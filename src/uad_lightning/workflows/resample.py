@@ -72,9 +72,7 @@ def _new_grid(old: Grid, voxel_size: float | None, shape: Sequence[int] | None) 
     with np.errstate(divide="ignore", invalid="ignore"):
         sides = np.array(shape[::-1]) if shape is not None else np.ceil(np.round(extent / np.float64(voxel_size), 3))
     if len(sides) != 3 or not all(2 <= side <= MAX_SIDE for side in sides):
-        raise UserError(
-            f"That would turn {old} into {sides[::-1]} voxels, but each of three sides needs 2 to {MAX_SIDE}."
-        )
+        raise UserError(f"That would turn {old} into {sides[::-1]} voxels, but a side needs 2 to {MAX_SIDE}.")
     steps = (extent / sides if voxel_size is None else voxel_size) / old.voxel_size
     to_old = from_matvec(np.diag(steps), (np.subtract(old.shape, 1) - steps * (sides - 1)) / 2)
     return Grid(tuple(map(int, sides)), old.affine @ to_old, old.space)

@@ -1,13 +1,13 @@
 """What participants tables say of each scan: its group, site, age, sex and the rest."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from uad_lightning.core.errors import raise_faults
+from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.records import Group, ScanRecord
 from uad_lightning.data.delimited import column_key, is_missing, read_delimited
 from uad_lightning.data.layouts.listing import Listing
@@ -91,11 +91,12 @@ def _join(
 
 def _groups(listing: Listing, pairs: Sequence[tuple[ScanRecord, Cells]], default: Group | None) -> list[Group | None]:
     """Everyone's group, or no one's: a table cannot have gaps in that column."""
+    if default == "control":
+        _refuse_doubtful_controls([cells for _, cells in pairs if "patient" not in map(group_of, _words(cells))])
     groups: list[Group | None] = []
     unknown = []
     for record, cells in pairs:
-        words = [text for column, text in cells.items() if column_key(column) in _GROUP_COLUMNS and not is_blank(text)]
-        words += filter(None, [record.others.get("group")])
+        words = [*_words(cells), *filter(None, [record.others.get("group")])]
         found = {group_of(word) for word in words}
         # The control arm of a trial is not healthy, so a word that is not understood casts doubt on `control`.
         sure = found == {"control"} or found - {None} == {"patient"}
@@ -114,6 +115,22 @@ def _groups(listing: Listing, pairs: Sequence[tuple[ScanRecord, Cells]], default
     if unknown:
         listing.note(f"Taken as {default}, following --group:", *unknown)
     return groups
+
+
+def _words(cells: Cells) -> list[str]:
+    return [text for column, text in cells.items() if column_key(column) in _GROUP_COLUMNS and not is_blank(text)]
+
+
+def _refuse_doubtful_controls(people: Sequence[Cells]) -> None:
+    """A word that is not understood is a diagnosis if it stands in such a column, or where others say `control`."""
+    for column in {column for cells in people for column in cells if column_key(column) in _GROUP_COLUMNS}:
+        words = Counter(cells[column] for cells in people if not is_blank(cells.get(column, "")))
+        doubtful = [f"{word} ({count})" for word, count in words.items() if group_of(word) is None]
+        if doubtful and (column_key(column) in ("diagnosis", "dx") or "control" in map(group_of, words)):
+            raise UserError(
+                f"--group control would make controls of people whose {column} is {', '.join(doubtful[:10])}. "
+                "If they are patients, give --group patient. Otherwise index without --group, and add the column."
+            )
 
 
 def _described(listing: Listing, record: ScanRecord, cells: Mapping[str, str], group: Group | None) -> ScanRecord:
