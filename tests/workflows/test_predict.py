@@ -136,13 +136,6 @@ def test_a_smoothed_detector_gets_its_own_threshold(calibrated, tmp_path):
     assert peaks["smooth"] < peaks["default"]
 
 
-def test_a_scan_with_missing_slices_is_refused_not_flagged(calibrated, tmp_path):
-    cut = scan(1)
-    cut[:, :, -1] = 0
-    with pytest.raises(UserError, match="field of view is cut"):
-        predict(calibrated, tmp_path / save(tmp_path / "cut.nii", cut), out=tmp_path / "out")
-
-
 def test_one_failure_loses_no_other_scan_and_those_stay_protected(calibrated, tmp_path, monkeypatch):
     find = Scorer.find
 

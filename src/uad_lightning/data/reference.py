@@ -144,11 +144,10 @@ class Reference:
         paths, thumbnail = list(record.channels.values()), Thumbnail.of(scan.image, scan.mask, scan.grid)
         if fault := self._volume_fault(scan):
             faults: dict[int, str | None] = {0: fault}
-        elif cut := self.coverage_fault(record, _filled_slices(scan)):
-            return [f"{cut} {REGISTER}"]
         else:
             faults = {i: self._skull_fault(scan, i) or self._likeness_fault(thumbnail, i) for i in judged}
-        return [f"{paths[i]} is unlike the controls: {fault} {REGISTER}" for i, fault in faults.items() if fault]
+        found = [f"{paths[i]} is unlike the controls: {fault} {REGISTER}" for i, fault in faults.items() if fault]
+        return found or list(filter(None, [self.coverage_fault(record, _filled_slices(scan))]))
 
     def coverage_fault(self, record: ScanRecord, acquired: np.ndarray) -> str | None:
         """Brain that lies outside the `acquired` voxels `[z, y, x]` would pass for a large dark lesion."""
@@ -157,7 +156,7 @@ class Reference:
             return None
         return (
             f"{next(iter(record.channels.values()))} is unlike the controls: it has no data in {missing:.0%} of their "
-            "brain, so its field of view is cut, or it is not registered to them. It must cover the whole brain."
+            "brain, so its field of view is cut. It must cover the whole brain."
         )
 
     @cached_property
