@@ -17,7 +17,8 @@ lint: .venv/.installed-extras
 	$(BIN)/lint-imports
 
 # make bench SUBJECTS=path/to/subjects.tsv runs the patch benchmarks on real scans.
-bench: .venv/.installed-extras
+bench: .venv/.installed
+	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(if $(SUBJECTS),--subjects "$(SUBJECTS)")
 
 wheel-check: .venv/.installed-extras
@@ -31,5 +32,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[preprocess,test,lint,bench]'
+	$(INSTALL) --editable '.[preprocess,test,lint]'
 	touch $@ .venv/.installed
