@@ -67,11 +67,13 @@ def rows() -> Iterator[Row]:
         return loss.item()
 
     def our_step() -> None:
+        torch.manual_seed(len(our_losses))
         with torch.autocast("cpu", enabled=mixed):
             terms = ours.losses(volumes[:, None]).terms
         our_losses.append(step(our_optimizer, terms["reconstruction"] + terms["kl"]))
 
     def peer_step() -> None:
+        torch.manual_seed(len(peer_losses))
         peer_losses.append(step(peer_optimizer, peer({"data": volumes}).loss))
 
     seconds = median_seconds(peer_step, our_step)

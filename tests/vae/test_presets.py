@@ -64,7 +64,7 @@ def test_mixed_precision_keeps_float32_losses_close_to_the_full_ones(name):
 
 
 def test_it_learns_in_mixed_precision(name):
-    model, data = build(name, {"model.learning_rate": 1e-2, "model.decoder_variance": 0.5, "model.dense_rate": 1}, 12)
+    model, data = build(name, {"model.learning_rate": 4e-3, "model.decoder_variance": 0.5, "data.flip": 0}, 12)
     trainer(precision="bf16-mixed", max_epochs=15, limit_val_batches=0, log_every_n_steps=25).fit(model, data)
     unseen, mean = cohort(20, seed=3).images, data.training_cohort.images.mean(0)
     error = model.eval()(torch.from_numpy(unseen)).detach().numpy() - unseen

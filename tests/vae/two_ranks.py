@@ -1,5 +1,6 @@
 """Run by torchrun: trains every preset on this rank, and saves what the ranks are compared on."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -22,3 +23,7 @@ if __name__ == "__main__":
     for preset in NAMES:
         rank, result = train(preset)
         torch.save(result, Path(sys.argv[1]) / f"{Path(preset).name}-{rank}.pt")
+    # If gloo's threads still hold tensors when the interpreter exits, they abort the process.
+    gc.collect()
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()

@@ -10,7 +10,7 @@ from uad_lightning.networks.volume import VolumeArchitecture
 
 FIRST_SCALE, LAST_SCALE = 5e-4, 1e-2
 """The size of a standardised decoder's first and last weights at the start. With small first weights, a few steps
-outweigh their random pattern, and batch norm makes up the scale. With small last ones, it starts near the mean image."""
+outweigh their random pattern, and batch norm makes up the scale. With small last ones, it starts at the mean image."""
 
 
 class Backbone(nn.Module):

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from zuko.flows import MaskedAutoregressiveTransform  # type: ignore[import-untyped]
+from zuko.flows import MaskedAutoregressiveTransform
 
 START = 1e-2
 """The scale of the parameters that take a new flow away from the identity."""
