@@ -44,7 +44,8 @@ def test_voxels_that_are_not_finite_count_as_zero():
     [
         ([-2, -1, 0.1, 1, 2], "median", "40%.*z-scored.*data.intensity"),
         ([0, 0, 1], "median", "median is 0.*data.intensity"),
-        ([1e-30, 1e-30, 1e30], "median", "float32"),
+        ([1e-30] * 19 + [1e30], "median", "float32"),
+        ([1] * 7 + [50] * 3, "median", "air around a head"),
         ([3, 3], "minmax", "constant at 3"),
         ([3] * 999 + [4], "percentile", "constant at 3"),
         ([], "none", "empty"),

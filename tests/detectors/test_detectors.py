@@ -110,3 +110,8 @@ def test_the_z_score_uses_each_voxels_residuals_in_the_controls():
 
 def test_the_mean_image_is_the_controls_mean():
     np.testing.assert_allclose(scores(MeanImage()), abs(IMAGE - CONTROLS.images.mean(0)).sum(0)[BRAIN], atol=1e-5)
+
+
+@pytest.mark.parametrize("detector", [ReconstructionError(), ResidualZScore(), MeanImage()])
+def test_brain_that_no_control_has_is_not_scored(detector):
+    np.testing.assert_array_equal(np.isfinite(scores(detector, np.ones(SHAPE, bool))), BRAIN.ravel())

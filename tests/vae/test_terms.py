@@ -191,7 +191,8 @@ def test_rae_gp_averages_to_the_squared_norm_of_the_jacobian():
     columns = (decode(z + 1e-6 * torch.eye(8)) - decode(z - 1e-6 * torch.eye(8))) / 2e-6
     copies = z.repeat(1, 1000, 1).requires_grad_()
     terms = model.regulariser(Pass(step.volumes, Code(copies), decode(copies), step.prior, model.backbone))
-    assert terms["decoder_penalty"].mean().item() == pytest.approx(1e-4 * columns.square().sum().item(), rel=0.07)
+    expected = 1e-4 * (columns / model.backbone.unit).square().sum().item()
+    assert terms["decoder_penalty"].mean().item() == pytest.approx(expected, rel=0.07, abs=0)
 
 
 def test_ms_ssim_is_the_product_over_scales_times_the_voxel_count():

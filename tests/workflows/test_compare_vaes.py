@@ -1,9 +1,9 @@
 import nibabel as nib
 import numpy as np
 import pytest
-from phantoms import read_rows
+from phantoms import read_rows, write_rows
 
-from uad_lightning import UserError, compare_vaes, predict, simulate_cohort
+from uad_lightning import UserError, check, compare_vaes, predict, resample, simulate_cohort, train
 from uad_lightning.cli import main
 
 QUICK = {"trainer.max_epochs": 2, "tracker.mode": "disabled"}
@@ -13,6 +13,7 @@ QUICK = {"trainer.max_epochs": 2, "tracker.mode": "disabled"}
 def compared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vaes")
     table = simulate_cohort(folder / "pet", "pet", controls=22, patients=1, voxel_size=8)
+    write_rows(table, [row | {"Disease": "none", "Severity": "low"} for row in read_rows(table)])
     compare_vaes(table, folder / "out", ["vae", "ae"], overrides=QUICK)
     return folder
 
@@ -73,3 +74,45 @@ def test_the_papers_settings_apply_to_another_variant(compared, tmp_path):
     assert all(text in config for text in ("ImportanceWeighting", "learning_rate: 1.0e-05", "intensity: minmax"))
     with pytest.raises(UserError, match="Did you mean iwae"):
         compare_vaes(compared / "pet/subjects.tsv", tmp_path, ["iwea"])
+
+
+def test_even_a_short_run_rebuilds_more_than_the_mean_image(compared, tmp_path):
+    run = train(
+        "vae3d/ae", tmp_path, compared / "pet/subjects.tsv", {"trainer.max_steps": 24, "tracker.mode": "disabled"}
+    )
+    rebuilt = np.array([load(path) for path in (run / "validation/reconstructions").iterdir()])
+    brain = rebuilt[0] > 0
+    assert (rebuilt[:, brain] / rebuilt[:, brain].mean(1, keepdims=True)).std(0).mean() > 2e-3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.network.widths": [4096], "model.network.latent_size": 4096}, "uad resample"),
+        ({"model.standardize": False, "data.intensity": "none"}, "Set data.intensity to minmax"),
+    ],
+)
+def test_a_network_that_cannot_work_is_refused(settings, message, table, tmp_path):
+    with pytest.raises(UserError, match=message):
+        train("vae3d/vae", tmp_path, table, QUICK | settings)
+
+
+def test_a_whole_head_is_refused_until_it_has_a_mask(compared, tmp_path):
+    rows = read_rows(compared / "pet/subjects.tsv")[:4]
+    for row in rows:
+        image = nib.load(compared / "pet" / row["pet"])
+        air = np.random.default_rng(0).uniform(0.005, 0.015, image.shape) * image.get_fdata().max()
+        nib.save(nib.Nifti1Image(image.get_fdata() + air, image.affine), tmp_path / f"{row['participant_id']}.nii")
+    table = write_rows(
+        tmp_path / "heads.tsv",
+        [{"participant_id": r["participant_id"], "pet": f"{r['participant_id']}.nii"} for r in rows],
+    )
+    with pytest.raises(UserError, match="--mask mni"):
+        check(table)
+    masked = resample(table, tmp_path / "masked", 8, mask="mni")
+    check(masked)
+    given, found = (
+        load(compared / "pet/brain_mask.nii.gz") > 0,
+        load(masked.parent / read_rows(masked)[0]["brain_mask"]) > 0,
+    )
+    assert 2 * (given & found).sum() / (given.sum() + found.sum()) > 0.9

@@ -30,7 +30,7 @@ def test_values_and_lesions_keep_their_place_in_the_world(size, shape, ramp, tmp
 
 
 @pytest.mark.parametrize(
-    ("size", "message"), [({}, "either"), ({"voxel_size": 0}, "2 to 1024"), ({"voxel_size": 0.001}, "2 to 1024")]
+    ("size", "message"), [({}, "either"), ({"voxel_size": 0}, "limits are"), ({"voxel_size": 0.001}, "limits are")]
 )
 def test_a_size_that_makes_no_sense_is_refused(size, message, ramp, tmp_path):
     with pytest.raises(UserError, match=message):

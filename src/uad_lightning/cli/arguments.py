@@ -82,6 +82,7 @@ def _add_data_commands(commands: Any) -> None:
     resample.add_argument("--out", required=True, metavar="DIR")
     resample.add_argument("--voxel-size", type=float, metavar="MM")
     resample.add_argument("--shape", type=int, nargs=3, metavar=("X", "Y", "Z"), help="instead of a voxel size")
+    resample.add_argument("--mask", metavar="MNI_OR_IMAGE", help="one brain mask for all: mni, or an image")
     resample.add_argument("--channels", **NAMES)
 
 

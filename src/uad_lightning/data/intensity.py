@@ -11,6 +11,7 @@ Intensity = Literal["median", "minmax", "percentile", "none"]
 
 MEDIAN_LEVEL = 0.5
 PERCENTILES = (0.5, 99.5)
+AIR_RATIO, MAX_BRIGHT_SHARE = 8, 0.1
 MAX_NEGATIVE_SHARE = 0.1
 """Interpolation and PET reconstruction leave a few voxels below zero. Many mean that zero is not 'no signal'."""
 
@@ -74,5 +75,10 @@ def _median(brain: np.ndarray) -> float:
         raise UserError(
             "the brain's median is 0, but dividing by it needs positive intensities. Check that this is a scan, not a "
             "mask, and that it fills the brain mask; or set data.intensity to none, percentile or minmax."
+        )
+    if np.mean(brain > AIR_RATIO * median) > MAX_BRIGHT_SHARE:
+        raise UserError(
+            f"over {MAX_BRIGHT_SHARE:.0%} of the brain is over {AIR_RATIO} times its median, so that is probably the "
+            "air around a head. Add a brain_mask column: for scans in MNI space, `uad resample --mask mni` does."
         )
     return median

@@ -64,7 +64,7 @@ class ScanReader:
         return labels
 
     def healthy(self, record: ScanRecord, scan: Scan) -> np.ndarray | None:
-        """A simulated scan's original `[channels, z, y, x]`, on the scan's own intensity scale.
+        """A simulated scan's original `[channels, z, y, x]`, normalised as any healthy scan would be.
 
         The `healthy` file takes the place of the channel that it is closest to.
         """
@@ -72,9 +72,9 @@ class ScanReader:
             return None
         volume = read_volume(record.healthy)
         _require_grid(record.healthy, volume.grid, next(iter(record.channels.values())), scan.grid)
-        versions = np.stack([rescale(volume.data, scan.mask, scaling) for scaling in scan.scalings])
-        image, channel = scan.image.copy(), np.square(versions - scan.image).sum(axis=(1, 2, 3)).argmin()
-        image[channel] = versions[channel]
+        original, _ = self._channel(record.healthy, np.nan_to_num(volume.data, posinf=0, neginf=0), scan.mask)
+        image = scan.image.copy()
+        image[np.square(image - original).sum(axis=(1, 2, 3)).argmin()] = original
         return image
 
     def labels(self, record: ScanRecord, scan: Scan) -> Labels | None:

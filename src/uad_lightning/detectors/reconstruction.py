@@ -1,8 +1,7 @@
 """Detectors that compare a scan with a healthy-looking version of it."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import ndimage
@@ -23,7 +22,9 @@ RESIDUALS: dict[Residual, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class ReconstructionError(Detector):
-    """The difference between a voxel and its reconstruction, summed over channels. Nothing is fitted.
+    """The difference between a voxel and its reconstruction, summed over channels.
+
+    Where no control has brain, nothing can be rebuilt, so those voxels are not scored.
 
     Args:
         residual: `squared` or `absolute`; or signed, so that only `darker` or only `brighter` voxels score high.
@@ -34,15 +35,23 @@ class ReconstructionError(Detector):
     def __init__(self, residual: Residual = "squared") -> None:
         self.residual = residual
 
+    def shards(self, model: Any, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
+        return [lambda: {"brain": controls.coverage > 0, **self._fit(model, controls)}]
+
     def expected(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         return view.reconstruction
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
-        return self._combine(view.scan.image[:, view.scan.mask] - self.expected(view, shards)[:, view.scan.mask])
+        (fitted,), mask = shards, view.scan.mask
+        differences = self._scale((view.scan.image - self.expected(view, [fitted]))[:, mask], fitted, mask)
+        return np.where(fitted["brain"][mask], RESIDUALS[self.residual](differences).sum(axis=0), UNSCORED)
 
-    def _combine(self, differences: np.ndarray) -> np.ndarray:
-        """From `[channels, voxels]` to `[voxels]`."""
-        return RESIDUALS[self.residual](differences).sum(axis=0)
+    def _fit(self, model: Any, controls: Cohort) -> Arrays:
+        return {}
+
+    def _scale(self, differences: np.ndarray, fitted: Arrays, mask: np.ndarray) -> np.ndarray:
+        """`differences` `[channels, voxels]` are those of the voxels in `mask`."""
+        return differences
 
 
 class ResidualZScore(ReconstructionError):
@@ -63,9 +72,6 @@ class ResidualZScore(ReconstructionError):
         super().__init__(residual)
         self.variance_smoothing_mm = variance_smoothing_mm
 
-    def shards(self, model: Reconstructor, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
-        return [partial(self._fit, model, controls)]
-
     def _fit(self, model: Reconstructor, controls: Cohort) -> Arrays:
         brain = controls.coverage > 0
         mean, variance = np.zeros((2, *controls.images.shape[1:]))
@@ -79,12 +85,10 @@ class ResidualZScore(ReconstructionError):
         variance /= ndimage.gaussian_filter(brain.astype(float), sigma)[brain]
         deviation = np.ones_like(mean)
         deviation[:, brain] = np.sqrt(variance.clip(min=1e-4 * variance.mean() + 1e-24))
-        return {"mean": mean.astype(np.float32), "deviation": deviation.astype(np.float32), "brain": brain}
+        return {"mean": mean.astype(np.float32), "deviation": deviation.astype(np.float32)}
 
-    def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
-        (fitted,), mask = shards, view.scan.mask
-        differences = view.scan.image[:, mask] - view.reconstruction[:, mask] - fitted["mean"][:, mask]
-        return np.where(fitted["brain"][mask], self._combine(differences / fitted["deviation"][:, mask]), UNSCORED)
+    def _scale(self, differences: np.ndarray, fitted: Arrays, mask: np.ndarray) -> np.ndarray:
+        return (differences - fitted["mean"][:, mask]) / fitted["deviation"][:, mask]
 
 
 class MeanImage(ReconstructionError):
@@ -95,8 +99,8 @@ class MeanImage(ReconstructionError):
     def __init__(self, residual: Residual = "absolute") -> None:
         super().__init__(residual)
 
-    def shards(self, model: object, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
-        return [lambda: {"mean": (controls.images.sum(0, np.float64) / controls.coverage.clip(min=1)).astype("f4")}]
+    def _fit(self, model: Any, controls: Cohort) -> Arrays:
+        return {"mean": (controls.images.sum(0, np.float64) / controls.coverage.clip(min=1)).astype(np.float32)}
 
     def expected(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         (fitted,) = shards

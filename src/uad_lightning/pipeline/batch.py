@@ -11,6 +11,7 @@ from uad_lightning.core.files import digest, read_json, write_json
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Labels, ScanRecord
 from uad_lightning.core.threads import thread_map
+from uad_lightning.data.delimited import column_key
 from uad_lightning.data.images import image_digest, write_volume
 from uad_lightning.pipeline.judging import Judge
 from uad_lightning.pipeline.raw import examine_raw
@@ -18,6 +19,8 @@ from uad_lightning.pipeline.results import CLUSTER_COLUMNS, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.sharing import Job, Worker, share
+
+SIMULATED = ("disease", "severity")
 
 
 class Batch:
@@ -103,7 +106,7 @@ class Batch:
 
 
 def _about(record: ScanRecord) -> dict[str, str | None]:
-    simulated = {name: record.others[name] for name in ("disease", "severity") if name in record.others}
+    simulated = {column_key(name): text for name, text in record.others.items() if column_key(name) in SIMULATED}
     return {name: getattr(record, name) for name in ("participant_id", "session_id", "group", "site")} | simulated
 
 

@@ -17,6 +17,7 @@ from uad_lightning.data.images import read_volume
 from uad_lightning.metrics import summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.pipeline.results import Results, ResultsFolder
+from uad_lightning.reports.cohort import scan_name
 from uad_lightning.reports.pages import render
 
 OUTPUTS = ("table1.tsv", "simulations.tsv", "figure1.png", "figure2.png", "report.html")
@@ -33,7 +34,7 @@ def write_comparison(
         [row for row in rows if row["group"] == "control" and row["detector"] != "z-scored"], ("mse", "psnr", "ssim")
     )
     write_tsv(folder / "table1.tsv", table1)
-    simulated = sorted((row for row in rows if "disease" in row and row["group"] == "patient"), key=_condition)
+    simulated = sorted((row for row in rows if row["group"] == "patient"), key=_condition)
     simulations = [
         {"disease": disease, "severity": severity} | line
         for (disease, severity), group in groupby(simulated, _condition)
@@ -83,11 +84,8 @@ def _means(rows: Rows, columns: Sequence[str]) -> Rows:
 
 def _example(model: str, results: Results, records: Sequence[ScanRecord]) -> Figure:
     """Figure 1: one control, healthy and with simulated AD, in three planes through the disease mask."""
-    ill = next(
-        record
-        for record in records
-        if record.healthy and record.group == "patient" and _condition(record.others) == EXAMPLE
-    )
+    name = next(scan_name(row) for row in results.rows if row["group"] == "patient" and _condition(row) == EXAMPLE)
+    ill = next(record for record in records if record.name == name)
     well = next(record for record in records if record.group == "control" and ill.healthy in record.channels.values())
     channel = next(name for name, path in well.channels.items() if path == ill.healthy)
     folder = ResultsFolder(results.folder, "evaluation", {})

@@ -5,6 +5,7 @@ dies is taken by the next. Every job writes atomically: where locks do not reach
 but is never damaged.
 """
 
+import atexit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -52,6 +53,13 @@ def launch(settings: TrainerSettings) -> Worker:
 
 def _in_group() -> bool:
     return distributed.is_available() and distributed.is_initialized()
+
+
+@atexit.register
+def _leave_group() -> None:
+    """gloo's threads can abort a process that exits with its group still open."""
+    if _in_group() and distributed.get_backend() == "gloo":
+        distributed.destroy_process_group()
 
 
 def lock(folder: Path, name: str) -> FileLock:

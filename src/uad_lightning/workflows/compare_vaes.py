@@ -57,8 +57,9 @@ def compare_vaes(
     channels = configs[0].data.settings["channels"]
     local = {name: dump(_lookup(configs[0], name)) for name in LOCAL_DEFAULTS if not name.startswith("data.")}
 
-    records = [record for record in read_table(Path(table), channels) if record.group != "patient"]
-    records = records if not records or records[0].split else assign_splits(records, configs[0].seed)
+    records = read_table(Path(table), channels)
+    records = records if records[0].split else assign_splits(records, configs[0].seed)
+    records = [record for record in records if record.group != "patient"]
     if not controls_in(records, "test"):
         raise UserError(f"{table} has no row with split test and group control, so there is nothing to compare on.")
     if len(controls_in(records, "val")) >= ResidualZScore.min_controls:

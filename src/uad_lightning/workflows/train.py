@@ -30,6 +30,7 @@ from uad_lightning.runs.folder import Run, controls_in
 from uad_lightning.runs.sharing import exclusive
 from uad_lightning.runs.weights import build_model, read_checkpoint
 
+MAX_BRAIN_MM3 = 3e6
 NEEDLESS_WARNINGS = (
     ".*does not have many workers",  # a batch is one indexed read, which worker processes would only slow
     ".*smaller than the logging interval",  # each validation logs the steps before it
@@ -89,6 +90,11 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
     model = build_model(config, len(records[0].channels), grid)
     model.check_group_size(data.samples_per_group(controls))
     raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))
+    if reference and not records[0].brain_mask and reference.mask.sum() * grid.voxel_size.prod() > MAX_BRAIN_MM3:
+        log.warning(
+            "The scans have no brain_mask and are not zero outside the brain, so skull and air count as brain in maps "
+            "and metrics. `uad preprocess` and `uad resample --mask` add masks."
+        )
     calibrating = {record.participant_id for record in controls_in(records, "calibration")}
     if note := Calibration((0.0,) * len(calibrating), (0, 1)).verdict(0, config.evaluation.false_alarm_rate).note:
         log.warning("%s", note)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Region
@@ -24,6 +24,7 @@ from uad_lightning.networks import StridedVolumeNetwork, VolumeArchitecture
 from uad_lightning.networks.backbone import Backbone
 from uad_lightning.networks.layers import full_precision
 
+MOMENTUM = 0.1
 WARM_UP = 0.05
 """The share of a cosine schedule's steps over which the learning rate rises."""
 
@@ -48,6 +49,7 @@ class VolumeAutoEncoder(Model):
         schedule: `cosine` warms the learning rate up, then lowers it to zero at the last step.
         dense_rate: The step size of the encoder's dense layer, as a multiple of `learning_rate`. Adam moves each
             weight about equally far, so at the full rate its many inputs would throw the latents about.
+        max_weights: A larger network is refused before it is allocated. Training takes 16 bytes a weight.
     """
 
     box: Tensor
@@ -67,6 +69,7 @@ class VolumeAutoEncoder(Model):
         crop: bool = True,
         schedule: Literal["cosine", "constant"] = "cosine",
         dense_rate: Positive = 0.2,
+        max_weights: Positive = 3e8,
         **kwargs: Any,
     ) -> None:
         super().__init__(input_shape, **kwargs)
@@ -76,6 +79,7 @@ class VolumeAutoEncoder(Model):
         self.reduction, self.adversary = reduction or Reduction(), adversary
         self.decoder_variance, self.standardize, self.crop = decoder_variance, standardize, crop
         self.schedule, self.dense_rate = schedule, dense_rate
+        self._check_size(max_weights)
         self._check_parts()
         self._build([[0, side] for side in input_shape[1:]])
 
@@ -87,6 +91,11 @@ class VolumeAutoEncoder(Model):
         if self.crop:
             self._build([[span.start, span.stop] for span in Region.of(cohort.coverage > 0).box])
         volumes = torch.from_numpy(cohort.images)[self._box]
+        if not self.standardize and (level := float(volumes[0].clamp(min=0).square().mean().sqrt())) > 1:
+            raise UserError(
+                f"Without model.standardize the decoder's outputs lie in [0, 1], but intensities are near {level:.3g}. "
+                "Set data.intensity to minmax."
+            )
         self.backbone.measure(volumes)
         for part in self.parts:
             part.start_from(volumes)
@@ -96,6 +105,16 @@ class VolumeAutoEncoder(Model):
         if (box := state_dict.get("box", self.box).tolist()) != self.box.tolist():
             self._build(box)
         return super().load_state_dict(state_dict, *args, **kwargs)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """Batch norm's running statistics start from the first batch, and at first cover the last quarter of the steps.
+
+        The decoder's first layer starts with a variance near 1e-6. From the usual running variance of 1, a short run
+        would rebuild nothing but the mean image.
+        """
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.momentum = max(MOMENTUM, 4 / (self.global_step + 4))
 
     def forward(self, volumes: Tensor) -> Tensor:
         """The reconstructions of `[n, *input_shape]`, from the posterior's centre."""
@@ -155,6 +174,15 @@ class VolumeAutoEncoder(Model):
         for part in self.parts:
             part.build(self.backbone)
         self.to(self.device).train(self.training)
+
+    def _check_size(self, limit: float) -> None:
+        with torch.device("meta"), torch.random.fork_rng([]):
+            halves = self.architecture.build(self.input_shape, self.posterior.moments * self.architecture.latent_size)
+        if (count := sum(weight.numel() for half in halves for weight in half.parameters())) > limit:
+            raise UserError(
+                f"for scans of {'×'.join(map(str, self.input_shape[:0:-1]))} voxels this has {count:,} weights, "
+                f"over model.max_weights ({limit:,.0f}). Coarsen the scans with `uad resample`, or raise that."
+            )
 
     def _check_parts(self) -> None:
         """Refuse parts that do not go together now, by a trial on the smallest volumes, rather than in training."""

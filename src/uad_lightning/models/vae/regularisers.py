@@ -133,7 +133,8 @@ class DecoderGradientPenalty(DecoderPenalty):
     """RAE-GP: the penalty is ‖J‖², for the decoder's Jacobian J. ‖Jᵀv‖² with v ~ N(0, I) estimates it without bias."""
 
     def penalty(self, step: Pass) -> Tensor:
-        (pulled,) = torch.autograd.grad(step.rebuilt, step.code.z, torch.randn_like(step.rebuilt), create_graph=True)
+        rebuilt = step.rebuilt / step.backbone.unit  # in the units of the reconstruction term
+        (pulled,) = torch.autograd.grad(rebuilt, step.code.z, torch.randn_like(rebuilt), create_graph=True)
         return pulled.square().sum(-1)
 
 
