@@ -1,3 +1,7 @@
+import re
+import shutil
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -65,13 +69,24 @@ def test_a_vae_predicts_like_any_other_run(compared, tmp_path):
     )
 
 
-def test_the_papers_settings_apply_to_another_variant(compared, tmp_path):
-    words = (
-        f"compare-vaes {compared}/pet/subjects.tsv --out {tmp_path} --models iwae --config paper/vae3d --no-simulation"
-    )
-    assert main([*words.split(), "--trainer.max_epochs", "1", "--tracker.mode", "disabled"]) == 0
-    config = (tmp_path / "runs/iwae/config.yaml").read_text()
+def test_the_manuals_commands_take_a_caps_folder_through_the_papers_protocol(compared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    people = []
+    for index, path in enumerate(sorted((compared / "pet/controls").iterdir())):
+        name, folder = f"sub-{index}_ses-M000", tmp_path / f"caps/subjects/sub-{index}/ses-M000/pet_linear"
+        folder.mkdir(parents=True)
+        entities = "trc-18FFDG_space-MNI152NLin2009cSym_desc-Crop_res-1x1x1_suvr-cerebellumPons2"
+        shutil.copy(path, folder / f"{name}_{entities}_pet.nii.gz")
+        people.append({"participant_id": f"sub-{index}", "session_id": "ses-M00", "diagnosis": "CN"})
+    write_rows(tmp_path / "cn.tsv", people)
+    manual = (Path(__file__).parents[2] / "docs/vaes.md").read_text(encoding="utf-8")
+    script = re.search(r"```\n(uad index caps.*?)```", manual, re.DOTALL)[1].replace("80 96 80", "20 24 20")
+    smaller = "--models iwae --trainer.max_epochs 1 --tracker.mode disabled"
+    for line in script.replace("--trainer.devices 4", smaller).splitlines():
+        assert main(line.split()[1:]) == 0, line
+    config = (tmp_path / "comparison/runs/iwae/config.yaml").read_text()
     assert all(text in config for text in ("ImportanceWeighting", "learning_rate: 1.0e-05", "intensity: minmax"))
+    assert [row["scans"] for row in read_rows(tmp_path / "comparison/table1.tsv")] == ["4", "4"]
     with pytest.raises(UserError, match="Did you mean iwae"):
         compare_vaes(compared / "pet/subjects.tsv", tmp_path, ["iwea"])
 
