@@ -109,7 +109,7 @@ def encoding_row(scan: Scan, model: PatchAutoEncoder) -> Row:
     voxels = np.argwhere(scan.mask)
     calls = lambda: encode_patchwise(model, scan.image, voxels), lambda: model.encode(scan.image, Region.of(scan.mask))
     torch.testing.assert_close(*(call() for call in calls), atol=1e-4, rtol=1e-4)
-    peer, own = median_seconds(*calls)
+    peer, own = median_seconds(*calls, pause=0.05)
     return Row(f"encode a scan's {len(voxels):,} voxels", "the same network, patch by patch", peer, own, 25, 40)
 
 

@@ -24,11 +24,15 @@ class Row:
         return self.peer_seconds / self.our_seconds
 
 
-def median_seconds(*calls: Callable[[], object], repeats: int = REPEATS) -> list[float]:
-    """Each call's median time after one warm-up. The calls take turns, so a slow spell falls on all alike."""
+def median_seconds(*calls: Callable[[], object], repeats: int = REPEATS, pause: float = 0.0) -> list[float]:
+    """Each call's median time after one warm-up. The calls take turns, so a slow spell falls on all alike.
+
+    A `pause` before each call lets torch's threads, which spin for some milliseconds after their work, go idle.
+    """
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(repeats + 1):
         for call, taken in zip(calls, times, strict=True):
+            time.sleep(pause)
             start = time.perf_counter()
             call()
             taken.append(time.perf_counter() - start)

@@ -29,7 +29,7 @@ _SYNONYMS = {"training": "train", "validation": "val", "testing": "test", "contr
 _SEXES = {"m": "M", "male": "M", "f": "F", "female": "F", "o": "O", "other": "O"}
 _BLANKS = {"na", "nan", "none", "null", "#n/a", "-"}
 """How R, pandas and spreadsheets write a gap. These count as one only where they cannot be a value."""
-_AGE = re.compile(r"([0-9]{1,9}(?:[.,][0-9]*)?(?:[eE]-[0-9]+)?)\+?")
+_AGE = re.compile(r"([0-9]{1,9}(?:[.,][0-9]*)?(?:[eE](?:-[0-9]+|\+?0?[0-2]))?)\+?")
 
 
 class CellError(Exception):

@@ -35,16 +35,17 @@ class PerVoxel(Detector):
 
     def _fit(self, model: SpatialEncoder, controls: Cohort, slab: Region) -> Arrays:
         voxels = slab.flat_indices(controls.grid.shape).astype(np.int32)
-        points = torch.empty(len(voxels), len(controls), model.latent_size)
+        # Copies here go through numpy: after a torch operation, its idle threads spin on the cores that kernels need.
+        points = np.empty((len(voxels), len(controls), model.latent_size), np.float32)
         for index, image in enumerate(controls.images):
-            points[:, index] = model.encode(image, slab)
-        return {"voxels": voxels, **self.estimator.fit(points)}
+            points[:, index] = model.encode(image, slab).cpu().numpy()
+        return {"voxels": voxels, **self.estimator.fit(torch.from_numpy(points))}
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         scores = np.full(len(view.voxels), UNSCORED, dtype=np.float32)
         for shard in shards:
             rows, inside = view.rows(shard["voxels"])
-            queries = view.latents.index_select(0, torch.from_numpy(rows))
+            queries = torch.from_numpy(view.latents.numpy().take(rows, axis=0))
             scores[rows[inside]] = self.estimator.score(shard, queries[:, None]).numpy()[inside, 0]
         return scores
 

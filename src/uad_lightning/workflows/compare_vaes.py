@@ -63,7 +63,8 @@ def compare_vaes(
     if not controls_in(records, "test"):
         raise UserError(f"{table} has no row with split test and group control, so there is nothing to compare on.")
     if len(controls_in(records, "val")) >= ResidualZScore.min_controls:
-        shared = sources.merge({"detectors": {"z-scored": "residual-z"}}, shared)
+        darker = sources.load("residual-z", sources.DETECTORS) | {"residual": "darker"}
+        shared = sources.merge({"detectors": {"z-scored": darker}}, shared)
     reserve(
         out / "comparison.json", [[one.name, one.split] for one in records], [*OUTPUTS, "controls.tsv", "subjects.tsv"]
     )
