@@ -98,7 +98,7 @@ def test_a_script_can_go_on_after_training_on_two_processes(table, tmp_path):
     settings = QUICK | {"trainer.accelerator": "cpu", "trainer.devices": 2}
     (tmp_path / "script.py").write_text(
         f"import os, uad_lightning as uad\nrun = uad.train('sae', 'run', {str(table)!r}, {settings})\n"
-        "uad.fit(run, 'ps')\nprint(os.environ['LOCAL_RANK'], len(uad.evaluate(run).rows))"
+        "uad.fit(run, 'ps')\nos.write(1, f\"{os.environ['LOCAL_RANK']} {len(uad.evaluate(run).rows)}\\n\".encode())"
     )
     output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True, timeout=300)
     assert {"0 12", "1 12"} <= set(output.splitlines())

@@ -16,7 +16,7 @@ from uad_lightning.pipeline.scoring import Mapper
 from uad_lightning.postprocess import Calibration, control_levels
 from uad_lightning.runs.folder import Run, controls_in
 from uad_lightning.runs.schema import Part
-from uad_lightning.runs.sharing import Worker
+from uad_lightning.runs.sharing import Worker, meet
 from uad_lightning.runs.store import DetectorStore, Method, fingerprints
 from uad_lightning.runs.weights import Weights
 
@@ -47,6 +47,7 @@ def cohort_loader(run: Run, scratch: Path) -> Iterator[CohortLoader]:
     data = run.config.data.build()
     own = scratch / ".cache"
     yield lambda records: cached_cohort(records, data.reader, run.grid, data.cache_dir or own)
+    meet()  # A slower rank may still be opening the cache.
     if is_first_process():
         shutil.rmtree(own, ignore_errors=True)
 

@@ -62,6 +62,12 @@ def _leave_group() -> None:
         distributed.destroy_process_group()
 
 
+def meet() -> None:
+    """Wait for the other ranks. It is a collective, so call it only once all long work is done."""
+    if _in_group():
+        distributed.barrier()
+
+
 def lock(folder: Path, name: str) -> FileLock:
     try:
         (folder / LOCKS).mkdir(parents=True, exist_ok=True)
@@ -80,8 +86,7 @@ def exclusive(folder: Path) -> Iterator[None]:
         except Timeout:
             raise UserError(f"Another command is writing to {folder}. Wait for it, or choose another --out.") from None
         yield
-    if _in_group():
-        distributed.barrier()
+    meet()
 
 
 def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str) -> None:
@@ -90,11 +95,12 @@ def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str) -> None
         return
     own = list(range(worker.rank, len(jobs), worker.count))
     left = dict.fromkeys(own + list(reversed(range(len(jobs)))))
+    stage = title.split()[0].lower()
     bar = Bar(title, len(jobs))
     try:
         for wait in (False, True):
             for index in list(left):
-                with suppress(Timeout), lock(folder, str(index)).acquire(blocking=wait):
+                with suppress(Timeout), lock(folder, f"{stage}-{index}").acquire(blocking=wait):
                     if not jobs[index].done():
                         jobs[index].run()
                     del left[index]
