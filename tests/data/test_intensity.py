@@ -4,7 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.data.intensity import normalise
+from uad_lightning.data.intensity import find_scaling, rescale
+
+
+def normalise(image, mask, method):
+    return rescale(image, mask, find_scaling(image, mask, method))
 
 
 def in_brain(values, method):

@@ -42,6 +42,11 @@ class ScanRecord:
         return file_stem(self.name)
 
 
+def person_key(participant_id: str) -> str:
+    """What two spellings of one participant's id share: letter case and BIDS's prefix do not count."""
+    return participant_id.casefold().removeprefix("sub-")
+
+
 def file_stem(name: str) -> str:
     """`name` as part of a file name: characters that a file system would interpret are percent-encoded."""
     return "".join(c if c.isalnum() or c in " +" else quote(c, safe="") for c in name)

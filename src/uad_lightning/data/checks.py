@@ -10,7 +10,7 @@ from typing import TypeVar
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import track
-from uad_lightning.core.records import Scan, ScanRecord
+from uad_lightning.core.records import Scan, ScanRecord, person_key
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import image_digest, read_volume
 from uad_lightning.data.reference import REGISTER, Reference
@@ -95,14 +95,14 @@ def training_faults(records: Sequence[ScanRecord]) -> list[str]:
 
 def reuse_faults(records: Sequence[ScanRecord], used_ids: Collection[str], used_digests: Collection[str]) -> list[str]:
     """Records that cannot be evaluated fairly, as the run used their participant or one of their files."""
-    ids, digests = set(map(_person, used_ids)), set(used_digests)
+    ids, digests = set(map(person_key, used_ids)), set(used_digests)
     used = "was used to train, validate or calibrate this run, but evaluation needs unseen people"
     faults = [
         f"participant {record.participant_id} {used}. Remove their rows, or change the id if this is someone else."
         for record in records
-        if _person(record.participant_id) in ids
+        if person_key(record.participant_id) in ids
     ]
-    strangers = [record for record in records if _person(record.participant_id) not in ids]
+    strangers = [record for record in records if person_key(record.participant_id) not in ids]
     contents = _contents(strangers)
     faults += [
         f"{path} of {record.name} is identical to a file that {used}. Remove the row, or correct its path."
@@ -127,10 +127,6 @@ def _readable(
     for scan, record in zip(track(thread_map(read, records), title, len(records)), records, strict=True):
         if scan is not None and (grid is None or scan.grid.matches(grid)):
             yield record, scan
-
-
-def _person(participant_id: str) -> str:
-    return participant_id.casefold().removeprefix("sub-")
 
 
 def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord) -> tuple[Grid | None, list[str]]:

@@ -16,10 +16,6 @@ MAX_NEGATIVE_SHARE = 0.1
 """Interpolation and PET reconstruction leave a few voxels below zero. Many mean that zero is not 'no signal'."""
 
 
-def normalise(image: np.ndarray, mask: np.ndarray, method: Intensity) -> np.ndarray:
-    return rescale(image, mask, find_scaling(image, mask, method))
-
-
 def find_scaling(image: np.ndarray, mask: np.ndarray, method: Intensity) -> Scaling:
     """`median` divides so that the brain's median is 0.5, and clips nothing. `minmax` maps the brain's range to [0, 1].
 

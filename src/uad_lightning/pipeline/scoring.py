@@ -13,7 +13,7 @@ from uad_lightning.core.findings import Finding
 from uad_lightning.core.records import Scan
 from uad_lightning.detectors import Arrays, Detector, ScanView
 from uad_lightning.detectors.base import UNSCORED
-from uad_lightning.postprocess import Atlas, Calibration, Postprocess, describe_clusters
+from uad_lightning.postprocess import Atlas, Calibration, Postprocess, describe_clusters, too_few_note
 from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
@@ -66,7 +66,8 @@ class Scorer:
     @property
     def note(self) -> str | None:
         """Why there is no threshold, if there is none. All detectors are calibrated on the same controls."""
-        return self._parts[self.names[0]][1].verdict(0.0, self._rate).note
+        _, calibration = self._parts[self.names[0]]
+        return too_few_note(len(calibration.statistics), self._rate)
 
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         view, findings = ScanView(scan, self.weights.model, self.run.config.seed), {}

@@ -70,12 +70,19 @@ class Calibration:
         p = _p_value(sum(control >= float(statistic) for control in self.statistics), n)
         if threshold is not None:
             return Verdict(rate, n, threshold, p, p <= rate)
-        note = (
-            f"A false-alarm rate of {100 * rate:g}% needs at least {_controls_needed(rate)} calibration controls, but "
-            f"there {'is' if n == 1 else 'are'} {n or 'none'}, so no threshold is set and no scan is flagged or "
-            f"cleared. Put more controls in the calibration split{', or accept a higher rate' if n else ''}."
-        )
-        return Verdict(rate, n, None, p if n else None, None, note)
+        return Verdict(rate, n, None, p if n else None, None, too_few_note(n, rate))
+
+
+def too_few_note(controls: int, rate: float) -> str | None:
+    """Why this many calibration controls give no threshold at `rate`, or `None` if they give one."""
+    needed = _controls_needed(rate)
+    if controls >= needed:
+        return None
+    return (
+        f"A false-alarm rate of {100 * rate:g}% needs at least {needed} calibration controls, but "
+        f"there {'is' if controls == 1 else 'are'} {controls or 'none'}, so no threshold is set and no scan is flagged "
+        f"or cleared. Put more controls in the calibration split{', or accept a higher rate' if controls else ''}."
+    )
 
 
 def _p_value(at_least_as_high: int, controls: int) -> float:

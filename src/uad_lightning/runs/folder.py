@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -189,10 +189,8 @@ class Run:
     def detectors(self) -> Path:
         return self.path / "detectors"
 
-    def finish(self) -> Self:
-        finished = replace(self, manifest=self.manifest | {"finished": True})
-        write_json(self.path / MANIFEST, finished.manifest)
-        return finished
+    def finish(self) -> None:
+        write_json(self.path / MANIFEST, self.manifest | {"finished": True})
 
     def records(self) -> list[ScanRecord]:
         return read_table(self.path / SUBJECTS, self.channels)

@@ -89,13 +89,15 @@ def exclusive(folder: Path) -> Iterator[None]:
     meet()
 
 
-def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str) -> None:
-    """Return when all jobs are done. A worker does its own share, then what others have not begun, then waits."""
+def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str, stage: str = "job") -> None:
+    """Return when all jobs are done. A worker does its own share, then what others have not begun, then waits.
+
+    `stage` names the locks. Lists of jobs that follow each other in one folder need different ones.
+    """
     if not jobs:
         return
     own = list(range(worker.rank, len(jobs), worker.count))
     left = dict.fromkeys(own + list(reversed(range(len(jobs)))))
-    stage = title.split()[0].lower()
     bar = Bar(title, len(jobs))
     try:
         for wait in (False, True):

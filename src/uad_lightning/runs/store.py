@@ -110,7 +110,9 @@ class DetectorStore:
             return Job(lambda: path.exists() or self.complete, lambda: write_json(path, measure()))
 
         paths = [self.folder / MEASURES / f"{index}.json" for index in range(len(measures))]
-        share(list(map(job, paths, measures)), self.folder, worker, f"Calibrating detector {self.folder.name}")
+        share(
+            list(map(job, paths, measures)), self.folder, worker, f"Calibrating detector {self.folder.name}", MEASURES
+        )
         with lock(self.folder, "manifest"):
             if self.complete:
                 return

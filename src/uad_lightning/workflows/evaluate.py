@@ -44,7 +44,9 @@ def evaluate(
     opened = (Run.open if given.is_file() else Run.open_finished)(given, overrides, trust)
     opened.config.trainer.hardware()
     weights = Weights.load(opened, opened.best_checkpoint if given.is_dir() else given)
-    is_best = opened.finished and weights.digest == Weights.load(opened, opened.best_checkpoint).digest
+    is_best = given.is_dir() or (
+        opened.finished and weights.digest == Weights.load(opened, opened.best_checkpoint).digest
+    )
     scorer = Scorer(opened, weights, opened.detectors, trust) if is_best else None
     records = _checked_records(opened, Path(subjects) if subjects else opened.path / SUBJECTS, split)
 

@@ -24,7 +24,7 @@ from uad_lightning.data.checks import check_scans, own_reference, training_fault
 from uad_lightning.data.splits import assign_splits
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.fitting import cohort_loader, pairing_faults
-from uad_lightning.postprocess import Calibration
+from uad_lightning.postprocess import too_few_note
 from uad_lightning.runs.config import Config, Overrides, load_config
 from uad_lightning.runs.folder import Run, controls_in
 from uad_lightning.runs.sharing import exclusive
@@ -96,7 +96,7 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
             "and metrics. `uad preprocess` and `uad resample --mask` add masks."
         )
     calibrating = {record.participant_id for record in controls_in(records, "calibration")}
-    if note := Calibration((0.0,) * len(calibrating), (0, 1)).verdict(0, config.evaluation.false_alarm_rate).note:
+    if note := too_few_note(len(calibrating), config.evaluation.false_alarm_rate):
         log.warning("%s", note)
     return grid
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from uad_lightning.core.errors import UserError, raise_faults
-from uad_lightning.core.records import Group, ScanRecord
+from uad_lightning.core.records import Group, ScanRecord, person_key
 from uad_lightning.data.delimited import column_key, is_missing, read_delimited
 from uad_lightning.data.layouts.listing import Listing
 from uad_lightning.data.table import RESERVED_COLUMNS, CellError, is_blank, is_scan_path, parse_cell
@@ -56,7 +56,7 @@ def describe(
 def _key(participant: str, session: str | None) -> tuple[str, str]:
     """Prefixes are optional, and Clinica's `ses-M00` is its later `ses-M000`."""
     visit = (session or "").casefold().removeprefix("ses-")
-    return participant.casefold().removeprefix("sub-"), re.sub(r"^m0*(?=\d+$)", "m", visit)
+    return person_key(participant), re.sub(r"^m0*(?=\d+$)", "m", visit)
 
 
 def _join(
