@@ -1,0 +1,31 @@
+"""Commands that make synthetic data."""
+
+from typing import Any
+
+from uad_lightning.cli.parser import command
+
+
+def add(commands: Any) -> None:
+    simulate = commands.add_parser("simulate", help="Make synthetic data.").add_subparsers(
+        metavar="KIND", required=True
+    )
+    cohort = command(simulate, "cohort", "Simulate controls, and patients with lesions.", function="simulate_cohort")
+    cohort.add_argument("--modality", required=True, nargs="+", action="extend", choices=["t1", "flair", "pet"])
+    cohort.add_argument("--out", required=True, metavar="DIR")
+    cohort.add_argument("--controls", type=int, metavar="N")
+    cohort.add_argument("--patients", type=int, metavar="N")
+    cohort.add_argument("--voxel-size", type=float, metavar="MM")
+    cohort.add_argument("--seed", type=int)
+
+    dementia = command(
+        simulate, "hypometabolism", "Add dementias to a table's test controls.", function="simulate_hypometabolism"
+    )
+    dementia.add_argument("table", metavar="TABLE")
+    dementia.add_argument("--out", required=True, metavar="DIR")
+    dementia.add_argument("--disease", nargs="+", action="extend", help="AD (default), bvFTD, lvPPA, svPPA or PCA")
+    dementia.add_argument("--severity", nargs="+", action="extend", type=float, help="the share lost (default: 0.3)")
+    dementia.add_argument("--atlas", metavar="IMAGE", help="your own atlas, with --regions")
+    dementia.add_argument("--regions", nargs="+", type=int, metavar="LABEL")
+    dementia.add_argument("--mask", metavar="IMAGE", help="your own disease mask")
+    dementia.add_argument("--sigma-mm", type=float, metavar="MM", help="the blur of the mask's edge (default: 5)")
+    dementia.add_argument("--channel", help="the column to change, if there are several")
