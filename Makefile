@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench wheel-check
+.PHONY: demo test test-slow lint bench wheel-check
 
 demo: .venv/.installed
 	$(BIN)/uad demo --out runs/demo
 
 test: .venv/.installed-extras
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-slow: .venv/.installed-extras
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: .venv/.installed-extras
 	$(BIN)/ruff check .
@@ -32,5 +35,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[preprocess,test,lint]'
+	$(INSTALL) --editable '.[preprocess,studies,test,lint]'
 	touch $@ .venv/.installed

@@ -26,19 +26,27 @@ if TYPE_CHECKING:
 
 __all__ = [
     "UserError",
+    "analyse",
     "check",
+    "compare",
     "compare_vaes",
+    "dashboards",
     "demo",
     "evaluate",
     "fit",
+    "fuse",
     "index",
     "predict",
     "preprocess",
     "presets",
     "resample",
+    "scan_study",
     "simulate_cohort",
     "simulate_hypometabolism",
+    "simulate_lesions",
     "split",
+    "study",
+    "sync",
     "train",
 ]
 

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uad_lightning import UserError
-from uad_lightning.networks import ConvSiamNew1, encode_densely, fused, run_on_patches
+from uad_lightning.networks import ConvSiamNew1, fused
+from uad_lightning.networks.banded import run_on_patches
+from uad_lightning.networks.dense import encode_densely
 
 
 def test_the_default_takes_a_patch_to_16_latents_and_back():

@@ -21,7 +21,7 @@ from phantoms import (
 )
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from uad_lightning import UserError, evaluate, fit, presets, train
+from uad_lightning import UserError, evaluate, fit, train
 
 PATIENT = "maps/default/secret014_anomaly.nii.gz"
 
@@ -92,8 +92,8 @@ def test_another_checkpoint_gets_its_own_detectors(run, tmp_path):
     assert not np.array_equal(*(nib.load(folder / PATIENT).get_fdata() for folder in (best, evaluation.folder)))
 
 
-@pytest.mark.parametrize("name", presets(detectors=True))
-def test_every_detector_preset_joins_later_evaluations(name, run):
+@pytest.mark.parametrize("name", ["ps", "residual-z"])
+def test_a_fitted_detector_joins_later_evaluations(name, run):
     evaluate(run)
     assert fit(run, name) == run / "detectors" / name
     assert sum(row["detector"] == name for row in evaluate(run).rows) == 4

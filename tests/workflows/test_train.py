@@ -5,7 +5,7 @@ import pytest
 import torch
 from phantoms import AFFINE, QUICK, assert_same_maps, read_rows, save, scan, write_cohort, write_rows
 
-from uad_lightning import UserError, evaluate, presets, train
+from uad_lightning import UserError, evaluate, train
 from uad_lightning.models import JeanZAD, Losses
 from uad_lightning.runs.store import DetectorStore
 
@@ -25,8 +25,8 @@ def fail_when(monkeypatch, owner, method, condition):
     monkeypatch.setattr(owner, method, failing)
 
 
-@pytest.mark.parametrize("preset", [name for name in presets() if "/" not in name])
-def test_every_preset_finds_a_planted_lesion_in_two_channels(preset, tmp_path):
+@pytest.mark.parametrize("preset", ["jeanzad", "sae"])
+def test_a_patch_preset_finds_a_planted_lesion_in_two_channels(preset, tmp_path):
     table = write_cohort(tmp_path, channels=("T1w", "FLAIR"))
     summary = evaluate(train(preset, tmp_path / "run", table, QUICK)).summary
     auroc = {row["detector"]: row["auroc_mean"] for row in summary if row["scope"] == "overall"}

@@ -27,7 +27,10 @@ class Detection(Callback):
         self.run, self.load, self.tracker = run, load, tracker
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        run, worker = self.run, Worker(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+        self.detect(Worker(trainer.global_rank, trainer.world_size, trainer.strategy.root_device))
+
+    def detect(self, worker: Worker) -> None:
+        run = self.run
         weights = Weights.load(run, run.best_checkpoint)
         fit_detectors(run, weights, Method.all_in(run.config), run.detectors, self.load, worker)
         split = run.config.evaluation.after_training

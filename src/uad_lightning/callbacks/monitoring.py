@@ -10,6 +10,7 @@ from torch import Tensor
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.files import atomic
 from uad_lightning.core.progress import Bar
+from uad_lightning.core.protocols import Reconstructor
 from uad_lightning.reports.pictures import patch_sheet
 from uad_lightning.reports.volume_sheet import volume_sheet
 
@@ -47,7 +48,7 @@ class ReconstructionPictures(Callback):
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Tensor, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if batch_idx == 0 and trainer.is_global_zero:
+        if batch_idx == 0 and trainer.is_global_zero and isinstance(pl_module, Reconstructor):
             draw, count = (volume_sheet, PICTURED_VOLUMES) if batch.ndim == 6 else (patch_sheet, PICTURED_PATCHES)
             samples = batch[:count, 0]
             sheet = draw(samples.cpu().numpy(), pl_module(samples).float().cpu().numpy())

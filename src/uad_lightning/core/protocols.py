@@ -27,3 +27,11 @@ class Reconstructor(Protocol):
 
     def reconstruct(self, image: np.ndarray, region: Region) -> "Tensor":
         """The rebuilt values `[voxels, channels]` of the voxels of `region`."""
+
+
+@runtime_checkable
+class VoxelScorer(Protocol):
+    """A model with an anomaly score of its own."""
+
+    def score(self, image: np.ndarray, region: Region) -> "Tensor":
+        """The float32 scores `[voxels]` of the voxels of `region`. Higher is more anomalous."""

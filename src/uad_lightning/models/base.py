@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.callbacks import Timer
 from torch import Tensor
 
 from uad_lightning.core.errors import TrainingDivergedError
@@ -63,9 +64,28 @@ class Model(LightningModule, Component, ABC):
     def start_from(self, cohort: Cohort) -> None:
         """See the training controls, before the optimiser is made and any checkpoint is loaded."""
 
+    @property
+    def progress(self) -> float:
+        """The share of training that is done, by steps or by `max_time`, whichever is further on.
+
+        Schedules use it, so that training that is cut short still goes through all their stages. Ranks can differ a
+        little on time, so nothing that they must agree on may depend on it alone.
+        """
+        if self._trainer is None:
+            return 1.0
+        steps = self.trainer.estimated_stepping_batches
+        shares = [self.global_step / steps if steps > 0 else 0.0]
+        for timer in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+                shares.append(timer.time_elapsed() / (timer.time_elapsed() + left))
+        return min(max(shares), 1.0)
+
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Adam's parameter groups."""
         return [{"params": list(self.parameters())}]
+
+    def prepare_data(self) -> None:
+        """Fetch what the model needs from outside, or raise a `UserError`. It is called before a run is made."""
 
     def setup(self, stage: str) -> None:
         cohort = getattr(self.trainer.datamodule, "training_cohort", None)  # type: ignore[attr-defined]

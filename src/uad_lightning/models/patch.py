@@ -8,7 +8,9 @@ from torch import Tensor
 
 from uad_lightning.core.geometry import Region
 from uad_lightning.models.base import Losses, Model
-from uad_lightning.networks import ConvSiamNew1, PatchArchitecture, encode_densely, run_on_patches
+from uad_lightning.networks.banded import run_on_patches
+from uad_lightning.networks.dense import encode_densely
+from uad_lightning.networks.patch import ConvSiamNew1, PatchArchitecture
 
 VOXELS_PER_PASS = 2**21
 PATCHES_PER_DECODE = {"cpu": 2**10, "cuda": 2**16}

@@ -1,16 +1,5 @@
-"""Plain `nn.Module`s, and fast ways to run them."""
+"""Plain `nn.Module`s, and fast ways to run them. Layouts are also found here, by the short path that configs use."""
 
-from uad_lightning.networks.banded import run_on_patches
-from uad_lightning.networks.dense import encode_densely
-from uad_lightning.networks.patch import ConvSiamNew1, PatchArchitecture
-from uad_lightning.networks.volume import StridedVolumeNetwork, UpsamplingVolumeNetwork, VolumeArchitecture
+from uad_lightning.core.catalogue import finder
 
-__all__ = [
-    "ConvSiamNew1",
-    "PatchArchitecture",
-    "StridedVolumeNetwork",
-    "UpsamplingVolumeNetwork",
-    "VolumeArchitecture",
-    "encode_densely",
-    "run_on_patches",
-]
+__getattr__ = finder(__name__)

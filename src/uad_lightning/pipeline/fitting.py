@@ -14,6 +14,8 @@ from uad_lightning.detectors import Detector, ScanView
 from uad_lightning.models import Model
 from uad_lightning.pipeline.scoring import Mapper
 from uad_lightning.postprocess import Calibration, control_levels
+from uad_lightning.runs import sources
+from uad_lightning.runs.config import load_detector
 from uad_lightning.runs.folder import Run, controls_in
 from uad_lightning.runs.schema import Part
 from uad_lightning.runs.sharing import Worker, meet
@@ -24,6 +26,12 @@ CohortLoader = Callable[[Sequence[ScanRecord]], Cohort]
 SCALE_CONTROLS = 10
 
 
+def valid_detectors(model: Model) -> list[str]:
+    """The names of the detector presets that work with `model`."""
+    presets = sources.preset_files(sources.DETECTORS)
+    return [name for name in presets if isinstance(model, load_detector(name, {}, trust=False).build().needs)]
+
+
 def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, records: Sequence[ScanRecord]) -> list[str]:
     """Why any of `detectors` cannot work with `model` and the controls in `records`."""
     faults = []
@@ -31,7 +39,8 @@ def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, record
         detector = part.build()
         if not isinstance(model, detector.needs):
             faults.append(
-                f"the detector {name} needs a {detector.needs.__name__}, and {type(model).__name__} is not one"
+                f"the detector {name} needs a {detector.needs.__name__}, and {type(model).__name__} is not one. "
+                f"These detectors work with it: {', '.join(valid_detectors(model))}"
             )
         if (found := len(controls_in(records, detector.fits_on))) < detector.min_controls:
             faults.append(

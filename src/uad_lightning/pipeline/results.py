@@ -11,6 +11,7 @@ from uad_lightning.core.records import ScanRecord, file_stem
 from uad_lightning.core.threads import thread_map
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.scans import scan_digest
+from uad_lightning.data.table import write_table
 from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.runs.folder import FORMAT, MANIFEST, Run, read_versioned
@@ -19,11 +20,12 @@ from uad_lightning.runs.weights import Weights
 
 Kind = Literal["evaluation", "prediction"]
 
-IDENTITY, WORK = "results.json", ".work"
+IDENTITY, SCANS, WORK = "results.json", "scans.tsv", ".work"
 OWN_NAMES = (
     "metrics.tsv",
     "summary.tsv",
     "clusters.tsv",
+    SCANS,
     "report.html",
     "reports",
     "maps",
@@ -68,6 +70,8 @@ class ResultsFolder:
         rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
         folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate})
+        if kind == "evaluation":
+            write_table(path / SCANS, records)
         return folder
 
     def map(self, detector: str, name: str) -> Path:

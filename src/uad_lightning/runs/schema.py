@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from uad_lightning.core.catalogue import components
 from uad_lightning.core.errors import UserError, suggest
 from uad_lightning.core.settings import Component
 
@@ -83,9 +84,8 @@ def _resolve_part(base: type, raw: Any, where: str, trust: bool) -> Part[Any]:
 
 
 def _find_class(base: type, class_path: str, where: str, trust: bool) -> type:
-    home = import_module(".".join(base.__module__.split(".")[:2]))
-    exported = {f"{home.__name__}.{name}": getattr(home, name) for name in home.__all__}
-    ours = {path: kind for path, kind in exported.items() if _can_be(kind, base)}
+    home = ".".join(base.__module__.split(".")[:2])
+    ours = {f"{home}.{name}": kind for name, kind in components(home).items() if _can_be(kind, base)}
     if class_path in ours:
         return ours[class_path]
     module, _, name = class_path.rpartition(".")

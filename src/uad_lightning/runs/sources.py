@@ -15,7 +15,7 @@ Tree = dict[str, Any]
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds `configs` inside the package. In a checkout it is at the top level.
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
-DETECTORS = PRESETS / "detectors"
+DETECTORS, STUDIES = PRESETS / "detectors", PRESETS / "studies"
 PATH_SETTINGS = ("subjects", "cache_dir")
 SECTIONS = ("data", "detectors", "trainer")
 MAX_CONFIG_BYTES = 2**20
@@ -39,7 +39,7 @@ class _TextLoader(yaml.BaseLoader):
 
 def preset_files(folder: Path = PRESETS) -> dict[str, Path]:
     """The presets in `folder`, by name."""
-    paths = [path for path in folder.rglob("*.yaml") if folder == DETECTORS or path.parent != DETECTORS]
+    paths = [path for path in folder.rglob("*.yaml") if folder != PRESETS or path.parent not in (DETECTORS, STUDIES)]
     return dict(sorted((path.relative_to(folder).with_suffix("").as_posix(), path) for path in paths))
 
 

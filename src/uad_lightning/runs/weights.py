@@ -9,15 +9,26 @@ from typing import Any, Self
 import torch
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import atomic
 from uad_lightning.core.geometry import Grid
 from uad_lightning.models import Model
 from uad_lightning.runs.config import Config
 from uad_lightning.runs.folder import Run
+from uad_lightning.runs.sharing import lock
 
 
 def build_model(config: Config, channels: int, grid: Grid) -> Model:
     """An untrained model, sized for the data."""
     return config.model.build(input_shape=config.data.build().input_shape(channels, grid))
+
+
+def store_fixed(run: Run, model: Model) -> None:
+    """Write the checkpoints of a model that is not trained. Those of an earlier command, or another rank, are kept."""
+    with lock(run.path, "checkpoints"):
+        for path in (run.best_checkpoint, run.last_checkpoint):
+            if not path.exists():
+                with atomic(path) as draft, draft.open("wb") as file:
+                    torch.save({"state_dict": model.state_dict(), "global_step": 0}, file)
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -21,14 +21,17 @@ from uad_lightning.core.progress import log
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.checks import check_scans, own_reference, training_faults
+from uad_lightning.data.module import CohortDataModule
 from uad_lightning.data.splits import assign_splits
 from uad_lightning.data.table import read_table
+from uad_lightning.models import Model
+from uad_lightning.models.fixed import FixedModel
 from uad_lightning.pipeline.fitting import cohort_loader, pairing_faults
 from uad_lightning.postprocess import too_few_note
 from uad_lightning.runs.config import Config, Overrides, load_config
 from uad_lightning.runs.folder import Run, controls_in
-from uad_lightning.runs.sharing import exclusive
-from uad_lightning.runs.weights import build_model, read_checkpoint
+from uad_lightning.runs.sharing import exclusive, launch
+from uad_lightning.runs.weights import build_model, read_checkpoint, store_fixed
 
 MAX_BRAIN_MM3 = 3e6
 NEEDLESS_WARNINGS = (
@@ -90,6 +93,7 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
     model = build_model(config, len(records[0].channels), grid)
     model.check_group_size(data.samples_per_group(controls))
     raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))
+    model.prepare_data()
     if reference and not records[0].brain_mask and reference.mask.sum() * grid.voxel_size.prod() > MAX_BRAIN_MM3:
         log.warning(
             "The scans have no brain_mask and are not zero outside the brain, so skull and air count as brain in maps "
@@ -102,41 +106,52 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
 
 
 def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
+    config, run_id = run.config, run.manifest["id"]
+    torch.manual_seed(config.seed)
+    model, data = build_model(config, len(run.channels), run.grid), config.data.build()
+    with cohort_loader(run, run.path) as load, Tracker(config, run.path, run_id, run_id) as tracker:
+        training, validation = controls_in(records, "train"), controls_in(records, "val")
+        run.reference  # noqa: B018 - stored now, so that any checkpoint can be evaluated
+        detection = Detection(run, load, tracker)
+        if isinstance(model, FixedModel):
+            worker = launch(config.trainer)
+            model.start_from(load(training))
+            store_fixed(run, model)
+            detection.detect(worker)
+            return
+        if not validation:
+            log.info("There is no control in the val split, so the best weights are chosen on the training controls.")
+        data.use(load(training), load(validation or training), config.seed)
+        _optimise(run, model, data, detection, tracker)
+
+
+def _optimise(run: Run, model: Model, data: CohortDataModule, detection: Detection, tracker: Tracker) -> None:
     config, resume = run.config, run.last_checkpoint if run.last_checkpoint.exists() else None
     if resume:
         log.info("Resuming from step %d.", read_checkpoint(resume)["global_step"])
-    torch.manual_seed(config.seed)
-    model, data = build_model(config, len(run.channels), run.grid), config.data.build()
-    run_id = run.manifest["id"]
-    with cohort_loader(run, run.path) as load, Tracker(config, run.path, run_id, run_id) as tracker:
-        training, validation = controls_in(records, "train"), controls_in(records, "val")
-        if not validation:
-            log.info("There is no control in the val split, so the best weights are chosen on training patches.")
-        run.reference  # noqa: B018 - stored now, so that any checkpoint can be evaluated
-        data.use(load(training), load(validation or training), config.seed)
-        trainer = Trainer(
-            **config.trainer.arguments(),
-            logger=[History(run.path / "metrics.csv"), tracker],
-            callbacks=[
-                *([TrainingProgress()] if config.trainer.enable_progress_bar else []),
-                ReconstructionPictures(run.path / "pictures", tracker),
-                Detection(run, load, tracker),
-                BestAndLast(run.best_checkpoint, run.last_checkpoint),
-            ],
-            # Under SLURM, Lightning resumes from any hpc_ckpt file here, so this must be the run's own folder.
-            default_root_dir=run.last_checkpoint.parent,
-            use_distributed_sampler=False,
-            num_sanity_val_steps=0,
-            enable_model_summary=False,
-        )
-        with warnings.catch_warnings():
-            for message in NEEDLESS_WARNINGS:
-                warnings.filterwarnings("ignore", message)
-            try:
-                trainer.fit(model, data, ckpt_path=resume, weights_only=True)
-            except SIGTERMException:
-                sys.exit(128 + signal.SIGTERM)  # Lightning's own exit would have status 0, as if finished.
-            except SystemExit:
-                if trainer.interrupted:
-                    raise KeyboardInterrupt from None
-                raise
+    trainer = Trainer(
+        **config.trainer.arguments(),
+        logger=[History(run.path / "metrics.csv"), tracker],
+        callbacks=[
+            *([TrainingProgress()] if config.trainer.enable_progress_bar else []),
+            ReconstructionPictures(run.path / "pictures", tracker),
+            detection,
+            BestAndLast(run.best_checkpoint, run.last_checkpoint),
+        ],
+        # Under SLURM, Lightning resumes from any hpc_ckpt file here, so this must be the run's own folder.
+        default_root_dir=run.last_checkpoint.parent,
+        use_distributed_sampler=False,
+        num_sanity_val_steps=0,
+        enable_model_summary=False,
+    )
+    with warnings.catch_warnings():
+        for message in NEEDLESS_WARNINGS:
+            warnings.filterwarnings("ignore", message)
+        try:
+            trainer.fit(model, data, ckpt_path=resume, weights_only=True)
+        except SIGTERMException:
+            sys.exit(128 + signal.SIGTERM)  # Lightning's own exit would have status 0, as if finished.
+        except SystemExit:
+            if trainer.interrupted:
+                raise KeyboardInterrupt from None
+            raise

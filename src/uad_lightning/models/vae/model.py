@@ -20,9 +20,9 @@ from uad_lightning.models.vae.posteriors import GaussianPosterior, Posterior
 from uad_lightning.models.vae.priors import Prior, StandardPrior, VampPrior
 from uad_lightning.models.vae.reductions import Reduction
 from uad_lightning.models.vae.regularisers import KLDivergence, Regulariser
-from uad_lightning.networks import StridedVolumeNetwork, VolumeArchitecture
 from uad_lightning.networks.backbone import Backbone
 from uad_lightning.networks.layers import full_precision
+from uad_lightning.networks.volume import StridedVolumeNetwork, VolumeArchitecture
 
 MOMENTUM = 0.1
 WARM_UP = 0.05
