@@ -95,7 +95,7 @@ class Tracker(Logger):
             reinit="create_new",
             project=settings.project,
             entity=settings.entity,
-            group=self._group,
+            group=settings.group or self._group,
             name=settings.name or f"{self._config.model.kind.__name__}-{self._id}",
             config=config,
             settings=wandb.Settings(**PRIVATE),

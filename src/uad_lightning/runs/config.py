@@ -17,6 +17,7 @@ from uad_lightning.models import Model
 from uad_lightning.postprocess import Postprocess
 from uad_lightning.runs import sources
 from uad_lightning.runs.schema import NULLS, Part, dump, resolve
+from uad_lightning.runs.tracking import TrackerSettings
 from uad_lightning.runs.trainer import TrainerSettings
 
 Overrides = Mapping[str, Any]
@@ -24,17 +25,6 @@ Overrides = Mapping[str, Any]
 
 RIVALS = ("blind", "mean-image")
 """Detectors that use no model, and that a method must beat. Every run has the first."""
-
-
-@dataclass(frozen=True)
-class TrackerSettings:
-    """What goes to wandb. Only `online` uses the network, and only `subject_data` adds subjects' images and ids."""
-
-    mode: Literal["offline", "online", "disabled"] = "offline"
-    subject_data: bool = False
-    project: str = "uad_lightning"
-    entity: str | None = None
-    name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +52,7 @@ class Config:
     seed: Seed = 0
     postprocess: Postprocess = Postprocess()  # noqa: RUF009
     trainer: TrainerSettings = TrainerSettings()  # noqa: RUF009
-    tracker: TrackerSettings = TrackerSettings()
+    tracker: TrackerSettings = TrackerSettings()  # noqa: RUF009
     evaluation: EvaluationSettings = EvaluationSettings()
 
     def to_yaml(self) -> str:
