@@ -1,0 +1,7 @@
+# Baseline with no training: the absolute voxel-wise z-score against the training controls
+model:
+  class_path: uad_lightning.models.FixedModel
+data:
+  class_path: uad_lightning.data.VolumeDataModule
+detectors:
+  default: zscore
