@@ -1,0 +1,211 @@
+"""What a comparison needs the images for: mean curves, and example slices. Each map is read once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Region
+from uad_lightning.core.progress import track
+from uad_lightning.core.records import Labels, Scan
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.images import read_volume
+from uad_lightning.data.scans import scan_digest
+from uad_lightning.metrics.curves import ABSCISSAS, CurveTruth
+from uad_lightning.metrics.statistics import nan_mean
+from uad_lightning.pipeline.comparison import Comparison
+from uad_lightning.pipeline.contenders import Contender
+from uad_lightning.pipeline.evaluations import Evaluation, number
+from uad_lightning.pipeline.pairing import ROUNDING, listed
+from uad_lightning.postprocess.calibration import Calibration, control_levels
+
+EXAMPLES = 3
+SCALE_SCANS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One slice `[y, x]` of a scan, scaled for display, and for each row its map's slice and its colour scale."""
+
+    name: str
+    image: np.ndarray
+    voxel_size: np.ndarray
+    lesion: np.ndarray | None
+    maps: dict[str, tuple[np.ndarray, tuple[float, float]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`curves` holds each row's heights, `[3, points]`. `notes` say what could not be made, and why."""
+
+    curves: dict[str, np.ndarray]
+    examples: list[Example]
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class _Subject:
+    scan: Scan
+    labels: Labels | None
+    truth: CurveTruth | None
+
+
+def gather(comparison: Comparison, shown: Sequence[str] | None = None) -> Evidence:
+    """`shown` names the example scans. By default their lesion loads are spread over the cohort's."""
+    return _Gatherer(comparison).gather(_typical(comparison) if shown is None else shown)
+
+
+def _typical(comparison: Comparison) -> list[str]:
+    """Chosen by lesion load alone, so that no method is flattered."""
+    scans = {name: row for one in comparison.evaluations for name, row in one.scans.items()}
+    ranked = sorted(
+        (name for name in scans if "prevalence" in scans[name]), key=lambda n: -number(scans[n], "prevalence")
+    )
+    ranked = ranked or [name for name in scans if scans[name].get("group") != "control"] or list(scans)
+    return list(dict.fromkeys(ranked[(2 * i + 1) * len(ranked) // (2 * EXAMPLES)] for i in range(EXAMPLES) if ranked))
+
+
+class _Gatherer:
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        self._rows = [row for row in comparison.contenders if any(_has_maps(row, one) for one in row.evaluations)]
+        self._faults: dict[str, str] = {}
+        self._uncalibrated: set[str] = set()
+        self._scales: dict[tuple[Evaluation, str], tuple[float, float]] = {}
+
+    def gather(self, shown: Sequence[str]) -> Evidence:
+        lesioned = [row for one in self._comparison.evaluations for row in one.scans.items() if "auroc" in row[1]]
+        names = list(dict.fromkeys([*shown, *(name for name, _ in lesioned)]))
+        curves: dict[tuple[Contender, Evaluation, str], np.ndarray] = {}
+        examples = []
+        for traced, example in track(thread_map(partial(self._read, shown), names), "Reading maps", len(names)):
+            curves |= traced
+            examples += [example] if example and example.maps else []
+        notes = []
+        if self._faults:
+            notes.append(
+                f"The curves, and some maps, of {listed(self._faults)} are left out. The tables do not need them. "
+                f"{next(iter(self._faults.values()))}"
+            )
+        if self._uncalibrated:
+            notes.append(
+                f"The run of {listed(self._uncalibrated)} is not around its evaluation, so its colours are set by the "
+                "evaluated scans, controls first, and are not calibrated."
+            )
+        whole = [row for row in self._rows if row.name not in self._faults and any(key[0] is row for key in curves)]
+        return Evidence({row.name: self._mean(row, curves) for row in whole}, examples, notes)
+
+    def _mean(self, row: Contender, curves: dict[tuple[Contender, Evaluation, str], np.ndarray]) -> np.ndarray:
+        """Averaged as the tables' values are."""
+
+        def one_seed(folds: Sequence[Evaluation]) -> np.ndarray:
+            scans = ((cells, (row, one, name)) for one in folds for name, cells in one.scans.items())
+            found = ((cells["participant_id"], curves[key]) for cells, key in scans if key in curves)
+            return self._comparison.per_participant(found, ABSCISSAS.shape)
+
+        return nan_mean(nan_mean(np.stack([one_seed(folds) for folds in row.runs.values()])))
+
+    def _read(
+        self, shown: Sequence[str], name: str
+    ) -> tuple[dict[tuple[Contender, Evaluation, str], np.ndarray], Example | None]:
+        """All rows' curves of one scan, and its example if it is `shown`: of each row's first seed."""
+        curves, subject_of = {}, self._subjects(name)
+        example, at = None, (0, slice(None), slice(None))
+        for row in self._rows:
+            for one in (one for one in row.evaluations if name in one.detectors[row.detector] and _has_maps(row, one)):
+                cells = one.detectors[row.detector][name]
+                wanted = name in shown and not (example and row.name in example.maps)
+                if not wanted and "auroc" not in cells:
+                    continue
+                try:
+                    subject = subject_of(one)
+                    scores = _map(one, row.detector, subject.scan)
+                    if "auroc" in cells:
+                        curves[row, one, name] = _checked_curves(subject, scores, number(cells, "auroc"), one)
+                    if wanted:
+                        example, at = (example, at) if example else _example(subject)
+                        example.maps[row.name] = (scores[at].copy(), self._scale(row, one))
+                except UserError as error:
+                    self._faults.setdefault(row.name, str(error))
+        return curves, example
+
+    def _subjects(self, name: str) -> Callable[[Evaluation], _Subject]:
+        """Evaluations that saw one scan alike share its reading, from whichever of them still finds the files."""
+        holders = [one for one in self._comparison.evaluations if name in one.scans]
+        read: dict[Any, _Subject | UserError] = {}
+
+        def key(one: Evaluation) -> Any:
+            return one.digests.get(name, one), one.scans[name].get("prevalence")
+
+        def subject_of(one: Evaluation) -> _Subject:
+            if key(one) not in read:
+                for alike in sorted((other for other in holders if key(other) == key(one)), key=lambda e: not e.run):
+                    try:
+                        read[key(one)] = _subject(alike, name)
+                        break
+                    except UserError as error:
+                        read.setdefault(key(one), error)
+            if isinstance(found := read[key(one)], UserError):
+                raise found
+            return found
+
+        return subject_of
+
+    def _scale(self, row: Contender, one: Evaluation) -> tuple[float, float]:
+        if stored := one.manifest(row.detector).get("calibration"):
+            return Calibration.from_json(stored).scale
+        self._uncalibrated.add(row.name)
+        if (one, row.detector) not in self._scales:
+            names = [name for name, cells in one.scans.items() if cells.get("group") == "control"] or list(one.scans)
+            scans = (self._subjects(name)(one).scan for name in names[:SCALE_SCANS])
+            levels = [control_levels(_map(one, row.detector, scan), scan.mask) for scan in scans]
+            self._scales[one, row.detector] = Calibration.of([], levels).scale
+        return self._scales[one, row.detector]
+
+
+def _has_maps(row: Contender, one: Evaluation) -> bool:
+    """Whether it ever had any. A supervised method gives only verdicts."""
+    scored = any("auroc" in cells for cells in one.detectors[row.detector].values())
+    return scored or (one.folder / "maps" / row.detector).is_dir()
+
+
+def _subject(one: Evaluation, name: str) -> _Subject:
+    if (record := one.records.get(name)) is None:
+        raise UserError(f"{one.folder} has no scans.tsv that lists {name}. Evaluate the run again to write one.")
+    if name in one.digests and scan_digest(record) != one.digests[name]:
+        raise UserError(f"The scan of {name} has changed since {one.folder} was made. Restore it.")
+    scan = one.reader.scan(replace(record, brain_mask=record.brain_mask or one.shared_mask))
+    labels = one.reader.labels(record, scan)
+    return _Subject(scan, labels, labels and CurveTruth(labels.lesion, scan.mask, labels.ignore))
+
+
+def _map(one: Evaluation, detector: str, scan: Scan) -> np.ndarray:
+    path = one.map(detector, scan.name)
+    volume = read_volume(path)
+    if not volume.grid.matches(scan.grid) or not np.isfinite(volume.data).all():
+        raise UserError(f"{path} is not the map that was written for {scan.name}. Evaluate the run again.")
+    return volume.data
+
+
+def _checked_curves(subject: _Subject, scores: np.ndarray, auroc: float, one: Evaluation) -> np.ndarray:
+    """A curve is drawn only if it has the area that the tables show."""
+    if subject.truth and 0 < subject.truth.prevalence < 1:
+        curves, metrics = subject.truth.curves(scores)
+        if abs(metrics["auroc"] - auroc) < ROUNDING:
+            return curves
+    raise UserError(
+        f"The map and masks of {subject.scan.name} no longer give the AU ROC in {one.folder}. Evaluate the run again."
+    )
+
+
+def _example(subject: _Subject) -> tuple[Example, tuple[int, slice, slice]]:
+    """The axial slice with the most lesion, or else the most brain, and where it lies in the volume."""
+    scan, lesion = subject.scan, subject.labels.lesion if subject.labels else None
+    z = int((lesion if lesion is not None and lesion.any() else scan.mask).sum(axis=(1, 2)).argmax())
+    _, rows, columns = Region.of(scan.mask).box
+    at = (z, rows, columns)
+    image = scan.image[0][at] / (np.quantile(scan.image[0][scan.mask][::16], 0.999) or 1)
+    return Example(scan.name, image, scan.grid.voxel_size[1:], None if lesion is None else lesion[at].copy(), {}), at

@@ -1,0 +1,122 @@
+"""A comparison's numbers, arranged once for both the page and LaTeX."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from uad_lightning.pipeline.comparison import MEASURES, THESIS_ALPHA, Comparison, Row
+from uad_lightning.reports.latex import escape, tabular
+
+TITLES = {
+    "voxels": "Voxel metrics",
+    "threshold": "At the calibrated threshold",
+    "reconstructions": "Reconstructions",
+    "site": "By site",
+    "label": "By lesion label",
+    "disease": "By disease",
+}
+
+
+@dataclass(frozen=True)
+class Block:
+    """The `summary` lines of one stratum: `cells[name][metric]`. `unproven` metrics failed Kruskal-Wallis."""
+
+    name: str | None
+    cells: dict[str, dict[str, Row]]
+    participants: dict[str, int]
+    unproven: set[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    metrics: list[str]
+    blocks: list[Block]
+
+
+def arrange(comparison: Comparison) -> dict[str, Table]:
+    """The tables that have anything in them. Strata show the voxel metrics, or without any the verdicts."""
+    groups = {table: [metric for metric in comparison.metrics if MEASURES[metric].table == table] for table in TITLES}
+    tables = {}
+    for key, title in TITLES.items():
+        scope = key if key in {stratum.scope for stratum in comparison.strata} else "overall"
+        metrics = groups[key] if scope == "overall" else groups["voxels"] or groups["threshold"]
+        strata = (stratum.name for stratum in comparison.strata if stratum.scope == scope)
+        if blocks := [block for name in strata if (block := _block(comparison, scope, name, metrics)).cells]:
+            tables[key] = Table(title, metrics, blocks)
+    return tables
+
+
+def _block(comparison: Comparison, scope: str, name: str | None, metrics: Sequence[str]) -> Block:
+    def own(lines: Sequence[Row]) -> list[Row]:
+        return [
+            line for line in lines if (line["scope"], line["stratum"]) == (scope, name) and line["metric"] in metrics
+        ]
+
+    cells: dict[str, dict[str, Row]] = {}
+    participants: dict[str, int] = {}
+    for line in own(comparison.summary):
+        cells.setdefault(line["name"], {})[line["metric"]] = line
+        participants[line["metric"]] = max(participants.get(line["metric"], 0), line.get("participants", 0))
+    cells = {name: row for name, row in cells.items() if not all(math.isnan(line["mean"]) for line in row.values())}
+    unproven = {line["metric"] for line in own(comparison.kruskal_dunn) if line["kruskal_p"] >= THESIS_ALPHA}
+    return Block(name, cells, participants, unproven)
+
+
+def figure(value: float | None) -> str:
+    """Three decimals, or two digits of a value so small that it would read as zero."""
+    if value is None or math.isnan(value):
+        return "n/a"
+    decimals = 2 if abs(value) >= 10 else 3
+    if 1e-6 <= abs(value) < 1e-3:
+        decimals = 1 - math.floor(math.log10(abs(value)))
+    return f"{value:z.{decimals}f}".replace("-", "−")
+
+
+def interval(line: Row) -> str:
+    return "" if math.isnan(line.get("ci_low", math.nan)) else f"[{figure(line['ci_low'])}, {figure(line['ci_high'])}]"
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else figure(p)
+
+
+def latex_table(table: Table, spread: str) -> str:
+    """Means with the `spread` "std", as in the thesis, or "ci"."""
+
+    def cell(line: Row | None) -> str:
+        if line is None:
+            return ""
+        mean, std = escape(figure(line["mean"])), line.get("std", math.nan)
+        beside = interval(line) if spread == "ci" else "" if math.isnan(std) else f"± {figure(std)}"
+        return " ".join(filter(None, [rf"\textbf{{{mean}}}" if line.get("leading") else mean, escape(beside)]))
+
+    def rows(block: Block) -> list[list[str]]:
+        counts = [
+            f"$n = {block.participants[metric]}${'$^*$' * (metric in block.unproven)}"
+            if metric in block.participants
+            else ""
+            for metric in table.metrics
+        ]
+        heading = "" if block.name is None else rf"\emph{{{escape(block.name)}}}"
+        lines = ([escape(name), *(cell(own.get(key)) for key in table.metrics)] for name, own in block.cells.items())
+        return [[heading, *counts], *lines]
+
+    comment = (
+        f"Mean {'[95% interval]' if spread == 'ci' else 'and standard deviation'} over n participants. Bold: the best, "
+        "and those that Dunn's test does not put below it at p < 0.01. *: Kruskal-Wallis finds no difference."
+    )
+    header = ["Method", *(escape(MEASURES[metric].title) for metric in table.metrics)]
+    return tabular(header, [rows(block) for block in table.blocks], 1, comment)
+
+
+def latex_pairs(lines: Sequence[Row], metric: str) -> str:
+    def row(line: Row) -> list[str]:
+        difference = f"{figure(line['difference'])} {interval(line)}"
+        cells = (line["first"], line["second"], line["participants"], difference)
+        return [escape(str(cell)) for cell in (*cells, p_value(line["p"]), p_value(line["p_holm"]))]
+
+    header = ["First", "Second", "$n$", f"Difference in {escape(MEASURES[metric].title)}", "$p$", "Holm's $p$"]
+    return tabular(
+        header, [list(map(row, lines))], 2, "First minus second [95% interval], and Wilcoxon's signed-rank test."
+    )
