@@ -1,8 +1,9 @@
-"""The same as `uad train`."""
+"""The same as `uad train`. Under a wandb sweep agent, each trial gets a folder of its own in `--out`."""
 
 import sys
 
 from uad_lightning.cli import main
+from uad_lightning.cli.sweeps import trial_arguments
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    sys.exit(main(["train", *trial_arguments(sys.argv[1:])]))

@@ -5,6 +5,7 @@ import math
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from uad_lightning.callbacks.tracker import Tracker
+from uad_lightning.core.progress import log
 from uad_lightning.pipeline.fitting import CohortLoader, fit_detectors
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
@@ -12,9 +13,11 @@ from uad_lightning.reports.cohort import scan_name, score_and_report
 from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run
 from uad_lightning.runs.sharing import Worker
 from uad_lightning.runs.store import Method
+from uad_lightning.runs.wandb_client import current_trial
 from uad_lightning.runs.weights import Weights
 
 MAX_UPLOADED_SCANS = 12
+ALL_SITES = "(all)"
 
 
 class Detection(Callback):
@@ -25,6 +28,11 @@ class Detection(Callback):
 
     def __init__(self, run: Run, load: CohortLoader, tracker: Tracker) -> None:
         self.run, self.load, self.tracker = run, load, tracker
+        if current_trial() and not any(record.lesion for record in run.records() if record.split == "val"):
+            log.warning(
+                "No val row has a lesion mask, so this trial logs no validation/default/aupr for its sweep to "
+                "optimise. Put some patients with masks in the val split."
+            )
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.detect(Worker(trainer.global_rank, trainer.world_size, trainer.strategy.root_device))
@@ -52,8 +60,10 @@ def log_results(tracker: Tracker, section: str, results: Results, folder: Result
         if column.endswith("_mean")
     }
     tracker.log_metrics({key: mean for key, mean in means.items() if not math.isnan(mean)})
-    tracker.log_table(f"{section}/summary", results.summary, about_subjects=False)
-    tracker.log_table(f"{section}/scans", results.rows, about_subjects=True)
+    main = [row for row in results.summary if row["detector"] == "default" and row["scope"] in ("overall", "site")]
+    sites = [row | {"site": row["site"] or ALL_SITES} for row in main]
+    tracker.log_tables(lambda: {f"{section}/summary": results.summary, f"{section}/sites": sites}, about_subjects=False)
+    tracker.log_tables(lambda: {f"{section}/scans": results.rows}, about_subjects=True)
     patients_first = sorted(results.rows, key=lambda row: row["group"] == "control")
     names = list(dict.fromkeys(map(scan_name, patients_first)))[:MAX_UPLOADED_SCANS]
     tracker.log_subject_pictures(f"{section}/maps", {name: folder.picture(name) for name in names})

@@ -1,7 +1,7 @@
 """The wandb run. It is offline unless asked, and gets no paths, host name, ids or images unless asked."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Any
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
+from uad_lightning.core.files import digest
 from uad_lightning.core.progress import log
 from uad_lightning.runs.config import Config
+from uad_lightning.runs.folder import ADJUSTABLE, FREE_ON_RESUME
 from uad_lightning.runs.schema import dump
-from uad_lightning.runs.sources import PATH_SETTINGS
+from uad_lightning.runs.wandb_client import import_wandb, segment_lock
 
 if TYPE_CHECKING:
     from wandb import Run as WandbRun
+
+Rows = Sequence[Mapping[str, Any]]
 
 PRIVATE: dict[str, Any] = {
     "host": "anonymous",
@@ -30,12 +34,15 @@ PRIVATE: dict[str, Any] = {
     "x_disable_machine_info": True,
     "x_save_requirements": False,
 }
+PATIENCE = {"finish_timeout": 600, "finish_timeout_raises": True}
+"""Without it, an online run that loses the network never ends."""
+NOT_THE_METHOD = ("seed", *ADJUSTABLE, *FREE_ON_RESUME)
 
 
 class Tracker(Logger):
     """One wandb run in `folder`/wandb, on rank zero only. Commands that give the same `run_id` continue it.
 
-    A failure of wandb is a warning: every result is in the local files too.
+    `group` is the id of the training run. A failure of wandb is a warning: every result is in the local files too.
     """
 
     name = "wandb"
@@ -44,6 +51,7 @@ class Tracker(Logger):
     def __init__(self, config: Config, folder: Path, run_id: str, group: str) -> None:
         self._config, self._folder, self._id, self._group = config, folder, run_id, group
         self._run: WandbRun | None = None
+        self._held = ExitStack()
         self._enabled = config.tracker.mode != "disabled"
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
@@ -51,16 +59,16 @@ class Tracker(Logger):
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         # The step is a field, as wandb drops rows whose own step is earlier than one it has seen.
-        self._log(lambda _: {**metrics} if step is None else {**metrics, "step": step})
+        self._log(lambda *_: {**metrics} if step is None else {**metrics, "step": step})
 
-    def log_table(self, key: str, rows: Sequence[Mapping[str, Any]], about_subjects: bool) -> None:
+    def log_tables(self, make: Callable[[], Mapping[str, Rows]], about_subjects: bool) -> None:
+        """`make` gives tables by key. It is called only if they are wanted, and its failure counts as wandb's."""
         if self._config.tracker.subject_data or not about_subjects:
-            columns = list(dict.fromkeys(column for row in rows for column in row))
-            self._log(lambda wandb: {key: wandb.Table(columns, [list(map(row.get, columns)) for row in rows])})
+            self._log(lambda wandb, run: {key: _table(wandb, run, key, rows) for key, rows in make().items() if rows})
 
     def log_subject_pictures(self, key: str, pictures: Mapping[str, Path]) -> None:
         if self._config.tracker.subject_data:
-            self._log(lambda wandb: {key: [wandb.Image(one, caption=caption) for caption, one in pictures.items()]})
+            self._log(lambda wandb, _: {key: [wandb.Image(one, caption=caption) for caption, one in pictures.items()]})
 
     def __enter__(self) -> "Tracker":
         return self
@@ -68,27 +76,40 @@ class Tracker(Logger):
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._run is not None:
             self._guard(partial(self._run.finish, exit_code=int(error is not None)))
+        self._guard(self._held.close)
 
     @rank_zero_only
-    def _log(self, make_row: Callable[[Any], dict[str, Any]]) -> None:
+    def _log(self, make_row: Callable[[Any, "WandbRun"], dict[str, Any]]) -> None:
         def send() -> None:
-            os.environ["WANDB_ERROR_REPORTING"] = "false"
-            os.environ["WANDB_DATA_DIR"] = str(self._folder.absolute() / "wandb" / "staging")
-            import wandb
-
-            self._run = self._run or self._start(wandb)
-            self._run.log(make_row(wandb))
+            wandb = import_wandb()
+            run = self._run or self._start(wandb)
+            if row := make_row(wandb, run):
+                run.log(row)
 
         if self._enabled:
             self._guard(send)
 
     def _start(self, wandb: Any) -> "WandbRun":
-        settings, config = self._config.tracker, dump(self._config)
-        del config["tracker"]
-        for name in PATH_SETTINGS:
-            del config["data"][name]
-        run = wandb.init(
-            mode=settings.mode,
+        try:
+            self._run = run = self._open(wandb, self._config.tracker.mode)
+        except Exception as error:
+            if self._config.tracker.mode != "online" or wandb.run:
+                raise
+            wandb.teardown()  # Its service keeps the failed run's id, and would silently drop a new run that has it.
+            log.warning("wandb cannot go online (%s). Upload later with `uad sync %s`.", error, self._folder)
+            self._run = run = self._open(wandb, "offline")
+        for section in ("train", "val", "gradient_norm"):
+            run.define_metric(f"{section}/*", step_metric="step")
+        self._held.enter_context(segment_lock(Path(run.dir).parent))
+        return run
+
+    def _open(self, wandb: Any, mode: str) -> "WandbRun":
+        # Left to itself, wandb would ask for a key, and hold up training until it got one.
+        if mode == "online" and not (wandb.run or wandb.login(prompt=False)):
+            raise ConnectionError("nobody is logged in, or WANDB_MODE forbids it")
+        settings, config = self._config.tracker, public_settings(self._config)
+        return wandb.init(
+            mode=mode,
             dir=self._folder,
             id=self._id,
             resume="allow",
@@ -96,13 +117,11 @@ class Tracker(Logger):
             project=settings.project,
             entity=settings.entity,
             group=settings.group or self._group,
-            name=settings.name or f"{self._config.model.kind.__name__}-{self._id}",
+            job_type="train" if self._id == self._group else "evaluate",
+            name=settings.name or f"{settings.method or self._config.model.kind.__name__}-{self._id}",
             config=config,
-            settings=wandb.Settings(**PRIVATE),
+            settings=wandb.Settings(**PRIVATE, **PATIENCE),
         )
-        for section in ("train", "val", "gradient_norm"):
-            run.define_metric(f"{section}/*", step_metric="step")
-        return run
 
     def _guard(self, call: Callable[[], object]) -> None:
         try:
@@ -110,3 +129,34 @@ class Tracker(Logger):
         except Exception as error:
             self._enabled = False
             log.warning("wandb failed (%s). Results still go to the local files.", error)
+
+
+def public_settings(config: Config) -> dict[str, Any]:
+    """The settings without the tracker's own and without paths, and the name of their `method`."""
+    settings = dump(config)
+    recipe = {name: value for name, value in _leaves(settings).items() if not name.startswith(NOT_THE_METHOD)}
+    del settings["tracker"]
+    method = config.tracker.method or f"{config.model.kind.__name__}-{digest(recipe)[:6]}"
+    return _without_paths(settings) | {"method": method}
+
+
+def _leaves(tree: Any, name: str = "") -> dict[str, Any]:
+    if not isinstance(tree, dict):
+        return {name.lstrip("."): tree}
+    return {leaf: value for key, branch in tree.items() for leaf, value in _leaves(branch, f"{name}.{key}").items()}
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_paths(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_paths, value))
+    return "(a path)" if isinstance(value, str) and ("/" in value or "\\" in value) else value
+
+
+def _table(wandb: Any, run: "WandbRun", key: str, rows: Rows) -> Any:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    table = wandb.Table(columns, [list(map(row.get, columns)) for row in rows])
+    # A table that is not bound yet also becomes an artifact, under an absolute path that breaks when the run moves.
+    table.bind_to_run(run, key, 0)
+    return table

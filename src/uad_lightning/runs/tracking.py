@@ -10,6 +10,8 @@ class TrackerSettings:
 
     Args:
         group: The study that the run and its later evaluations belong to. By default they are a group of their own.
+        method: What the dashboards average over seeds and folds. By default, the model's class and a hash of the
+            settings that make the method.
     """
 
     mode: Literal["offline", "online", "disabled"] = "offline"
@@ -18,3 +20,4 @@ class TrackerSettings:
     entity: str | None = None
     name: str | None = None
     group: str | None = None
+    method: str | None = None

@@ -1,0 +1,50 @@
+"""`uad dashboards`."""
+
+from contextlib import suppress
+from typing import Any
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import digest
+from uad_lightning.runs.tracking import TrackerSettings
+from uad_lightning.runs.wandb_client import connect, import_wandb
+
+
+def dashboards(
+    project: str = TrackerSettings.project, entity: str | None = None, group: str | None = None
+) -> dict[str, str]:
+    """Publish the training, validation and test dashboards as saved views of a wandb project, and return their URLs.
+
+    Repeating the call replaces those views, and leaves all others alone.
+
+    Args:
+        project: The project, which must hold some runs already.
+        entity: Its user or team. By default, that of whoever is logged in.
+        group: Show one study only: the `tracker.group` of its runs.
+    """
+    import_wandb()
+    try:
+        from uad_lightning.reports.workspaces import workspaces
+    except ImportError as error:
+        raise UserError(
+            f"Dashboards need wandb-workspaces, which cannot be imported ({error}). "
+            'Install it from a clone of uad_lightning: pip install ".[studies]"'
+        ) from error
+    api = connect()
+    if not (entity := entity or api.settings["entity"] or api.default_entity):
+        raise UserError("This wandb account has no default entity. Name the user or team with --entity.")
+    views = workspaces(entity, project, group)
+    try:
+        return {name: _publish(view, [name, group]) for name, view in views.items()}
+    except Exception as error:  # A refusal by the server has no public class.
+        raise UserError(
+            f"wandb did not save the dashboards in {entity}/{project} ({error}). Check --entity and --project. "
+            "A project exists once it has a run: see `uad sync`."
+        ) from error
+
+
+def _publish(view: Any, identity: list[str | None]) -> str:
+    """wandb-workspaces names a new view at random. A fixed name lets the next call find it."""
+    view._internal_name = f"nw-{digest(['uad_lightning', *identity])[:11]}-v"
+    with suppress(ValueError):  # There is no such view yet.
+        view._internal_id = view.from_url(view.url)._internal_id
+    return view.save().url
