@@ -1,16 +1,16 @@
 """Batches of one-class SVMs with an RBF kernel (Schölkopf et al., 2001): fitting, scoring and storage."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from uad_lightning.compiled.jit import compiled, run_all, spans
+from uad_lightning.compiled.jit import compiled, inlined, run_all, spans
 from uad_lightning.compiled.lanes import scratch
 from uad_lightning.solvers import smo
 from uad_lightning.solvers.rbf import scale_gamma, transpose
@@ -126,9 +126,34 @@ def fit_ocsvm(points: Tensor, nu: float = 0.03) -> OneClassSVMs:
         ValueError: if the shape is wrong, a value is not finite, or `nu` is outside (0, 1].
         UserError: if a problem does not converge.
     """
+    smo.check_nu(nu)
+
+    def solve(own: np.ndarray, span: slice, found: Found) -> int:
+        _, n, d = own.shape
+        return _fit(own, float(nu), TOLERANCE, smo.workspace(n, d, n), np.empty(n), np.empty(n), found)
+
+    svms, gaps = fit_in_spans(points, solve)
+    smo.check_converged(gaps)
+    return svms
+
+
+class Found(NamedTuple):
+    """What a solver writes, a row per problem."""
+
+    weights: np.ndarray  # float32 [problems, n]
+    counts: np.ndarray  # of the weights that are not zero
+    gamma: np.ndarray
+    rho: np.ndarray
+    gaps: np.ndarray
+
+
+def fit_in_spans(points: Tensor, solve: Callable[[np.ndarray, slice, Found], int]) -> tuple[OneClassSVMs, np.ndarray]:
+    """Share the problems among the threads, and gather their support vectors and their gaps.
+
+    `solve` gets the points of a span of problems, and that span. It returns the first that is not finite, or −1.
+    """
     if points.ndim != 3 or 0 in points.shape[1:]:
         raise ValueError(f"points must have shape [problems, n, d] with n, d ≥ 1, but have {list(points.shape)}.")
-    smo.check_nu(nu)
     values, (problems, n, d) = _as_array(points), points.shape
     weights = np.empty((problems, n), np.float32)
     offsets = np.zeros(problems + 1, np.int64)
@@ -136,9 +161,9 @@ def fit_ocsvm(points: Tensor, nu: float = 0.03) -> OneClassSVMs:
 
     def fit_span(span: slice) -> tuple[np.ndarray, np.ndarray]:
         own = np.ascontiguousarray(values[span])
-        results = weights[span], offsets[1:][span], gamma[span], rho[span], gaps[span]
-        memory = smo.workspace(n, d, n), np.empty(n), np.empty(n)
-        if (faulty := _fit(own, float(nu), TOLERANCE, *memory, *results)) >= 0:
+        if (
+            faulty := solve(own, span, Found(weights[span], offsets[1:][span], gamma[span], rho[span], gaps[span]))
+        ) >= 0:
             raise ValueError(
                 f"points must be finite in float32, but problem {span.start + faulty} has NaN or infinity."
             )
@@ -146,12 +171,23 @@ def fit_ocsvm(points: Tensor, nu: float = 0.03) -> OneClassSVMs:
         return own.reshape(-1, d).take(support, axis=0), weights[span].take(support)
 
     vectors, alphas = zip(*run_all(fit_span, spans(problems, _POINTS_PER_TASK // n)), strict=True)
-    smo.check_converged(gaps)
-    return OneClassSVMs(np.concatenate(vectors), np.concatenate(alphas), offsets.cumsum(), gamma, rho)
+    return OneClassSVMs(np.concatenate(vectors), np.concatenate(alphas), offsets.cumsum(), gamma, rho), gaps
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().to("cpu", torch.float32).numpy()
+
+
+@inlined
+def record(found: Found, p: int, alpha: np.ndarray, level: float) -> None:
+    """Keep problem `p`'s weights, and its ρ = 1 + `level`."""
+    count, stored_sum = 0, 0.0
+    for i in range(found.weights.shape[1]):
+        found.weights[p, i] = alpha[i]
+        count += alpha[i] > 0
+        stored_sum += found.weights[p, i]
+    # Rounding α to float32 moves Σα by 1e-8. ρ moves with it, since decisions can be smaller than that.
+    found.counts[p], found.rho[p] = count, (1 + level) * stored_sum
 
 
 @compiled
@@ -162,25 +198,14 @@ def _fit(
     work: smo.Workspace,
     alpha: np.ndarray,
     shares: np.ndarray,
-    weights: np.ndarray,
-    counts: np.ndarray,
-    gamma: np.ndarray,
-    rho: np.ndarray,
-    gaps: np.ndarray,
+    found: Found,
 ) -> int:
-    """Fill the last five arrays, a row per problem. Returns the first problem that is not finite, or −1."""
     n = points.shape[1]
     for p in range(len(points)):
-        gamma[p] = scale_gamma(points[p], n)
-        if math.isnan(gamma[p]):
+        gamma = found.gamma[p] = scale_gamma(points[p], n)
+        if math.isnan(gamma):
             return p
         transpose(points[p], 0, n, work.columns)
-        level, gaps[p], _ = smo.solve(work, gamma[p], nu, tolerance, alpha, shares)
-        count, stored_sum = 0, 0.0
-        for i in range(n):
-            weights[p, i] = alpha[i]
-            count += alpha[i] > 0
-            stored_sum += weights[p, i]
-        # Rounding α to float32 moves Σα by 1e-8. ρ moves with it, since decisions can be smaller than that.
-        counts[p], rho[p] = count, (1 + level) * stored_sum
+        level, found.gaps[p], _ = smo.solve(work, gamma, nu, tolerance, alpha, shares)
+        record(found, p, alpha, level)
     return -1

@@ -33,8 +33,8 @@ ROW_CACHE_BYTES = 2**28
 MAX_STEPS_PER_POINT = 2000
 ACCEPTABLE_GAP = 1e-5
 """A problem that runs out of steps before its tolerance still counts as solved below this gap."""
+ON_BOUND = 1e-12
 
-_ON_BOUND = 1e-12
 _LEAST_CURVATURE = 1e-100
 _PLAIN_STEPS_PER_POINT = 2
 _OVERSHOOT = 1.1  # any factor in (0, 2) lowers the objective; a little over 1 damps zigzags
@@ -64,12 +64,12 @@ def check_nu(nu: float) -> None:
         raise ValueError(f"nu must lie in (0, 1], but is {nu}.")
 
 
-def check_converged(gaps: np.ndarray) -> None:
+def check_converged(gaps: np.ndarray, method: str = "one-class SVM", remedy: str = "another nu") -> None:
     """Raise unless `solve` succeeded for every problem. A NaN gap marks one that was not attempted."""
     if (failed := gaps > ACCEPTABLE_GAP).any():
         raise UserError(
-            f"The one-class SVM did not converge for {failed.sum()} of {len(gaps)} problems: the largest relative "
-            f"gap is {gaps[failed].max():.1e}, and {ACCEPTABLE_GAP:.0e} is needed. Try another nu, or fewer points."
+            f"The {method} did not converge for {failed.sum()} of {len(gaps)} problems: the largest relative gap is "
+            f"{gaps[failed].max():.1e}, and {ACCEPTABLE_GAP:.0e} is needed. Try {remedy}, or fewer samples."
         )
 
 
@@ -93,9 +93,10 @@ def _row(columns: np.ndarray, rows: np.ndarray, slots: np.ndarray, n: int, i: in
 
 
 @internal
-def _start(work: Workspace, n: int, gamma: float, mass: float) -> None:
-    """Share `mass` among the points farthest from the centre, which are the likeliest support vectors."""
+def begin(work: Workspace, n: int) -> None:
+    """Forget the last problem, clear `work.alpha`, and put the distances from the centre in `work.gradient`."""
     columns, alpha, gradient, rows, slots, centre, _ = work
+    _reserve_rows(rows, slots, n, True)
     for k in range(len(columns)):
         sums = full(0.0)
         for start in range(0, n, WIDTH):
@@ -105,14 +106,23 @@ def _start(work: Workspace, n: int, gamma: float, mass: float) -> None:
         alpha[i] = 0.0 if i < n else math.nan
     for start in range(0, n, WIDTH):
         store(gradient, start, squared_distances(columns, start, centre, 0))
+
+
+@internal
+def give_to_farthest(alpha: np.ndarray, distances: np.ndarray, n: int, mass: float) -> None:
+    """Share `mass` among the farthest points that have none, which are the likeliest support vectors."""
     while mass > 0:
         best, starts = full(-1.0), full(0.0)
         for start in range(0, n, WIDTH):
-            unused = where(load(alpha, start) == 0.0, load(gradient, start), -1.0)
+            unused = where(load(alpha, start) == 0.0, load(distances, start), -1.0)
             best, starts = keep_larger(best, starts, unused, start)
         alpha[argmax(best, starts)[0]] = min(mass, 1.0)
         mass -= 1.0
 
+
+@internal
+def set_gradient(work: Workspace, n: int, gamma: float) -> None:
+    columns, alpha, gradient, rows, slots, _, _ = work
     for start in range(0, n, WIDTH):
         store(gradient, start, full(0.0))
     for i in range(n):
@@ -134,11 +144,17 @@ def _best_donor(alpha: np.ndarray, gradient: np.ndarray, rows: np.ndarray, n: in
     return argmax(best, starts)[0]
 
 
-@internal
-def _descend(work: Workspace, n: int, gamma: float, tolerance: float) -> float:
-    """Make pairwise updates until the relative gap, which is returned, is within `tolerance` or the steps run out."""
-    columns, alpha, gradient, rows, slots, _, max_steps = work
-    steps, step, row_i, row_j = 0, 0.0, 0, 0  # an empty step, on a row that `_start` has filled
+@inlined
+def descend(
+    work: Workspace, alpha: np.ndarray, unit: float, n: int, gamma: float, tolerance: float, steps: int, plain: int
+) -> tuple[float, int]:
+    """Make pairwise updates to `alpha` until the relative gap is within `tolerance` or the steps run out.
+
+    `alpha` enters `work.gradient` multiplied by `unit`. Steps are counted on from `steps`, and those up to `plain` take
+    the most violating pair. Returns the gap and the new count.
+    """
+    columns, _, gradient, rows, slots, _, max_steps = work
+    step, row_i, row_j = 0.0, 0, 0  # an empty step, on a row that `set_gradient` has filled
     while True:
         # One pass brings the gradient up to date and finds the pair that violates the optimality conditions most:
         # i lies farthest outside of the points that can gain weight, and j farthest inside of those that can lose it.
@@ -153,20 +169,21 @@ def _descend(work: Workspace, n: int, gamma: float, tolerance: float) -> float:
         j, height = argmax(inner, inner_starts)
         gap = height + depth
         if not (gap > 0 and depth > 0):
-            return 0.0
+            return 0.0, steps
         if gap <= tolerance * depth or steps == max_steps:
-            return gap / depth
+            return gap / depth, steps
         steps += 1
 
         _reserve_rows(rows, slots, n, False)
         row_i = _row(columns, rows, slots, n, i, gamma)
-        if steps > _PLAIN_STEPS_PER_POINT * n:
+        if steps > plain:
             j = _best_donor(alpha, gradient, rows, n, row_i, depth)
         row_j = _row(columns, rows, slots, n, j, gamma)
         curvature = _LEAST_CURVATURE - 2 * rows[slots[i], j]
-        step = min(_OVERSHOOT * (gradient[j] + depth) / curvature, 1 - alpha[i], alpha[j])
+        step = min(_OVERSHOOT * (gradient[j] + depth) / (curvature * unit), 1 - alpha[i], alpha[j])
         alpha[i] += step
         alpha[j] -= step
+        step *= unit
 
 
 @internal
@@ -174,7 +191,7 @@ def _boundary(alpha: np.ndarray, gradient: np.ndarray, n: int, shares: np.ndarra
     """The gradient's value on the boundary, as a mean whose weights are written to `shares`."""
     free, outside, inside = 0, -1, -1
     for i in range(n):
-        shares[i] = 1.0 if _ON_BOUND < alpha[i] < 1 - _ON_BOUND else 0.0
+        shares[i] = 1.0 if ON_BOUND < alpha[i] < 1 - ON_BOUND else 0.0
         free += int(shares[i])
     if free == 0:
         for i in range(n):
@@ -204,12 +221,13 @@ def solve(
     """
     n, alpha = len(weights), work.alpha
     mass = max(nu * n, 1.0)  # below 1 the upper bound is out of reach, so the problem stays the same
-    _reserve_rows(work.rows, work.slots, n, True)
-    _start(work, n, gamma, mass)
-    gap = _descend(work, n, gamma, tolerance)
+    begin(work, n)
+    give_to_farthest(alpha, work.gradient, n, mass)
+    set_gradient(work, n, gamma)
+    gap, _ = descend(work, alpha, 1.0, n, gamma, tolerance, 0, _PLAIN_STEPS_PER_POINT * n)
     level = _boundary(alpha, work.gradient, n, shares)
     any_free = False
     for i in range(n):
-        weights[i] = alpha[i] / mass if alpha[i] > _ON_BOUND else 0.0
-        any_free |= (alpha[i] > _ON_BOUND) & (alpha[i] < 1 - _ON_BOUND)
+        weights[i] = alpha[i] / mass if alpha[i] > ON_BOUND else 0.0
+        any_free |= (alpha[i] > ON_BOUND) & (alpha[i] < 1 - ON_BOUND)
     return level / mass, gap, any_free
