@@ -3,11 +3,17 @@ import pytest
 import torch
 from sklearn import svm
 
+from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Cohort, Scan
 from uad_lightning.detectors import (
+    Binned,
     Blind,
+    ConcentricSVDD,
+    Ensemble,
+    Estimator,
     MeanImage,
+    MultipleScaleMixture,
     OneClassSVM,
     PerScan,
     PerVoxel,
@@ -84,6 +90,116 @@ def test_the_log_output_has_the_margins_boundary_and_ranks_far_outliers():
     assert torch.equal(log.sign(), flat.sign())
     assert flat[2] == flat[3]
     assert log[2] < log[3]
+
+
+class Recorder(Estimator):
+    """Keeps what it is given. Its score is the number of fits so far."""
+
+    calibrated, max_samples = True, 10**9
+
+    def __init__(self):
+        self.seen = []
+
+    def fit(self, points):
+        self.seen.append(points[0].numpy())
+        return {}
+
+    def fit_stream(self, chunks):
+        self.seen += [chunk.numpy() for chunk in chunks]
+        return {}
+
+    def score(self, fitted, queries):
+        return torch.full(queries.shape[:2], float(len(self.seen)))
+
+
+def test_an_ensemble_is_the_mean_over_draws_of_which_the_first_is_the_per_scan_one():
+    single, members = Recorder(), Recorder()
+    scores(PerScan(single, 10))
+    np.testing.assert_array_equal(scores(Ensemble(members, 10)), np.mean([1, 2, 3, 4, 5]))
+    np.testing.assert_array_equal(members.seen[0], single.seen[0])
+    assert len({draw.tobytes() for draw in members.seen}) == 5
+
+
+@pytest.mark.parametrize("samples", [30, 250, 10**6])
+def test_a_pooled_draw_comes_in_bounded_chunks_with_equal_shares_and_no_repeats(samples, monkeypatch):
+    monkeypatch.setattr("uad_lightning.detectors.scopes.LATENT_BYTES_PER_CHUNK", 100 * 3 * 4)
+    recorder = Recorder()
+    scores(Pooled(recorder, samples))
+    owners = {value: control for control, image in enumerate(CONTROLS.images) for value in image[0, BRAIN]}
+    drawn = np.concatenate(recorder.seen)[:, 0]
+    assert len(drawn) == len(set(drawn)) == min(samples, 12 * BRAIN.sum())
+    for chunk in recorder.seen:
+        counts = np.bincount([owners[value] for value in chunk[:, 0]], minlength=12)
+        assert np.ptp(counts) <= 1
+        assert len(chunk) <= 100 + 12
+
+
+@pytest.mark.parametrize(
+    "detector",
+    [
+        *(
+            scope(estimator)
+            for scope in (PerVoxel, PerScan, Pooled, Ensemble)
+            for estimator in (ConcentricSVDD(4), Binned(OneClassSVM(0.3), folds=3))
+        ),
+        PerScan(MultipleScaleMixture(1)),
+        Pooled(MultipleScaleMixture(2, "weight")),
+        Pooled(Binned(MultipleScaleMixture(2), boundary="median")),
+    ],
+    ids=lambda detector: f"{type(detector).__name__}-{type(detector.estimator).__name__}",
+)
+def test_each_estimator_finds_an_outlier_in_each_of_its_scopes(detector):
+    image = IMAGE.copy()
+    image[:, *np.argwhere(BRAIN)[7]] += [50, -70, 90]
+    shards = [fit() for fit in detector.shards(Identity(), CONTROLS, seed=0)]
+    found = detector.score(ScanView(Scan("s", image, BRAIN, GRID, GRID), Identity(), seed=0), shards)
+    assert found.dtype == np.float32
+    assert 7 in np.argsort(found)[-3:]  # per voxel, each sigmoid has a ceiling of its own
+    assert detector.calibrated == (found.min() >= 0 and found.max() <= 1)
+
+
+@pytest.mark.parametrize("output", ["likelihood", "weight"])
+def test_the_mixture_fits_each_problem_by_itself(output):
+    points, mixture = (
+        torch.randn(2, 100, 2, generator=torch.Generator().manual_seed(0)),
+        MultipleScaleMixture(2, output),
+    )
+    points[1] = 5 * points[1] + 9
+    together, alone = (mixture.score(mixture.fit(own), own) for own in (points, points[1:]))
+    torch.testing.assert_close(together[1], alone[0])
+
+
+def test_the_mixture_sees_outliers_beside_the_leading_components_of_wide_latents():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(1000, 3)) @ rng.normal(size=(3, 200)) + 0.1 * rng.normal(size=(1000, 200))
+    points[-10:] += 0.1 * rng.normal(size=(10, 200))
+    points, mixture = torch.tensor(points[None], dtype=torch.float32), MultipleScaleMixture(2, max_dimensions=4)
+    found = mixture.score(mixture.fit(points[:, :800]), points[:, 800:])[0]
+    assert found[-10:].min() > found[:-10].quantile(0.98)
+
+
+def test_a_scope_takes_the_controls_that_it_needs_from_its_estimator():
+    estimators = OneClassSVM(), ConcentricSVDD(12), Binned(ConcentricSVDD(9), boundary="median", folds=5)
+    assert [PerVoxel(estimator).min_controls for estimator in estimators] == [2, 26, 25]
+    assert Pooled(ConcentricSVDD(12)).min_controls == 1
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: Ensemble(OneClassSVM()), "OneClassSVM are not probabilities"),
+        (lambda: Ensemble(ConcentricSVDD(output="distance")), "ConcentricSVDD are not probabilities"),
+        (lambda: PerVoxel(MultipleScaleMixture()), "Use it in .*Pooled"),
+        (lambda: PerVoxel(Binned(MultipleScaleMixture(), boundary="median")), "Use it in .*Pooled"),
+        (lambda: PerScan(ConcentricSVDD(9), 19), "takes from 20 to 10,000.*lower estimator.levels"),
+        (lambda: Pooled(OneClassSVM(), 10_001), "takes from 2 to 10,000"),
+        (lambda: scores(PerScan(ConcentricSVDD(30))), r"s: its brain has \d+ voxels.*at least 62"),
+        (lambda: scores(Pooled(MultipleScaleMixture(40))), r"brains have \d+ voxels.*at least 800"),
+    ],
+)
+def test_what_cannot_work_is_refused(attempt, message):
+    with pytest.raises(UserError, match=message):
+        attempt()
 
 
 def test_reconstruction_error_sums_over_channels():

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from uad_lightning.core.geometry import Region
@@ -66,7 +67,11 @@ class Detector(Component, ABC):
     """The protocol that the model must offer."""
     fits_on: ClassVar[str] = "train"
     """The split whose controls `shards` is given."""
-    min_controls: ClassVar[int] = 1
+    min_controls: int = 1
+    remedy: str = ""
+    """What a user with too few controls can do, besides finding more."""
+    calibrated: bool = False
+    """Whether scores are probabilities of being anomalous. Only those may be averaged with other maps."""
 
     def shards(self, model: Any, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
         """The fit, as independent jobs. The list is the same on every rank, and cheap to make."""
@@ -84,9 +89,22 @@ class Detector(Component, ABC):
 class Estimator(Component, ABC):
     """Learns what is normal in many independent problems at once."""
 
+    min_samples: int = 2
+    max_samples: int = 10_000
+    remedy: str = ""
+    """What a user with too few samples can do, besides finding more."""
+    calibrated: bool = False
+    """As for a `Detector`."""
+    per_voxel: bool = True
+    """Whether it is quick enough, and needs few enough samples, to be fitted at every voxel."""
+
     @abstractmethod
     def fit(self, points: Tensor) -> Arrays:
         """Fit on `[problems, samples, d]`. Tensors here are on the CPU."""
+
+    def fit_stream(self, chunks: Iterable[Tensor]) -> Arrays:
+        """Fit one problem on chunks `[samples, d]`. An estimator that learns online need not hold them all."""
+        return self.fit(torch.cat(list(chunks))[None])
 
     @abstractmethod
     def score(self, fitted: Arrays, queries: Tensor) -> Tensor:

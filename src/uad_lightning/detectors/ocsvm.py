@@ -2,15 +2,12 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from uad_lightning.core.settings import PositiveShare
 from uad_lightning.detectors.base import Arrays, Estimator
+from uad_lightning.detectors.standardising import standardised, standardised_like
 from uad_lightning.solvers import OneClassSVMs, fit_ocsvm
-
-SMALLEST_DEVIATION = 1e-4
-"""As a share of the latents' size. Below it, standardising would only magnify rounding errors."""
 
 
 class OneClassSVM(Estimator):
@@ -30,20 +27,9 @@ class OneClassSVM(Estimator):
         self.nu, self.output, self.standardize = nu, output, standardize
 
     def fit(self, points: Tensor) -> Arrays:
-        if not self.standardize:
-            return fit_ocsvm(points, self.nu).to_arrays()
-        mean = points.mean(dim=1, keepdim=True)
-        centred = points - mean
-        deviation = centred.square().mean(dim=1, keepdim=True).sqrt()
-        deviation = deviation.maximum(SMALLEST_DEVIATION * mean.abs().amax(dim=2, keepdim=True))
-        deviation[deviation == 0] = 1
-        fitted = fit_ocsvm(centred.div_(deviation), self.nu)
-        return {**fitted.to_arrays(), "mean": mean.numpy(), "deviation": deviation.numpy()}
+        points, scales = standardised(points) if self.standardize else (points, {})
+        return {**fit_ocsvm(points, self.nu).to_arrays(), **scales}
 
     def score(self, fitted: Arrays, queries: Tensor) -> Tensor:
-        if self.standardize:
-            centred = queries.numpy() - fitted["mean"]
-            centred /= fitted["deviation"]
-            queries = torch.from_numpy(centred)
-        svms = OneClassSVMs.from_arrays(fitted)
+        svms, queries = OneClassSVMs.from_arrays(fitted), standardised_like(fitted, queries)
         return svms.log_ratio(queries) if self.output == "log" else -svms.decision(queries)
