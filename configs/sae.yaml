@@ -3,6 +3,8 @@ model:
   class_path: uad_lightning.models.SiameseAutoEncoder
   network:
     class_path: uad_lightning.networks.ConvSiamNew1
+    kernels: null  # with strides, they follow data.patch_size
+    strides: null
   learning_rate: 3e-3
 data:
   class_path: uad_lightning.data.PatchDataModule

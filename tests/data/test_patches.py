@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from phantoms import save, scan, write_cohort
 
+from uad_lightning import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Cohort
 from uad_lightning.data import PatchDataModule
 from uad_lightning.data.cache import cached_cohort
-from uad_lightning.data.patches import gather_patches
+from uad_lightning.data.patches import gather_cubes, gather_patches
 from uad_lightning.data.scans import ScanReader
 from uad_lightning.data.table import read_table
 
@@ -42,6 +43,32 @@ def test_patches_are_slices_of_the_zero_padded_image(size, seed):
     places = zip(scans, *np.unravel_index(voxels, SHAPE), strict=True)
     expected = [padded[s, :, z, y : y + size, x : x + size] for s, z, y, x in places]
     np.testing.assert_array_equal(gather_patches(images, scans, voxels, size), expected)
+    padded = np.pad(padded, [(0, 0)] * 2 + [(size // 2, size // 2)] + [(0, 0)] * 2)
+    places = zip(scans, *np.unravel_index(voxels, SHAPE), strict=True)
+    expected = [padded[s, :, z : z + size, y : y + size, x : x + size] for s, z, y, x in places]
+    np.testing.assert_array_equal(gather_cubes(images, scans, voxels, size), expected)
+
+
+@pytest.mark.parametrize("cubes", [False, True])
+@pytest.mark.parametrize("colocated", [False, True])
+def test_coordinates_are_each_voxels_place_in_the_whole_grid(cubes, colocated):
+    data = PatchDataModule(
+        subjects=None, patch_size=5, batch_size=30, colocated=colocated, cubes=cubes, coordinates=True
+    )
+    cohort = labelled_cohort(3)
+    batch = data.draw(cohort, np.random.default_rng(0)).numpy()
+    assert batch.shape[2:] == data.input_shape(2, cohort.grid)
+    _, voxel, z, y, x = np.moveaxis(batch, 2, 0)
+    inside = voxel > 0
+    np.testing.assert_allclose((z * 2 * 63 + y * 8 * 7 + x * 6)[inside], voxel[inside], rtol=1e-6)
+    assert (batch[:, :, 2:].min(), batch[:, :, 2:].max()) == (0, 1)
+
+
+def test_cubes_of_flat_images_and_huge_batches_of_cubes_are_refused():
+    with pytest.raises(UserError, match="one slice"):
+        PatchDataModule(subjects=None, cubes=True).input_shape(1, Grid((1, 40, 40), np.eye(4)))
+    with pytest.raises(UserError, match="Lower batch_size"):
+        PatchDataModule(subjects=None, cubes=True, patch_size=63)
 
 
 @pytest.mark.parametrize(("asked", "held"), [(2, 2), (4, 4), (60, 6)])

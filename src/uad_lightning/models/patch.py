@@ -1,4 +1,4 @@
-"""The patch auto-encoder that the siamese auto-encoder and JeanZAD extend."""
+"""The patch auto-encoder that the other patch models extend."""
 
 from typing import Any
 
@@ -6,29 +6,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uad_lightning.core.coordinates import AXES, ShapeWithCoordinates, coordinate_channels
 from uad_lightning.core.geometry import Region
+from uad_lightning.core.settings import Weight
 from uad_lightning.models.base import Losses, Model
 from uad_lightning.networks.banded import run_on_patches
 from uad_lightning.networks.dense import encode_densely
-from uad_lightning.networks.patch import ConvSiamNew1, PatchArchitecture
+from uad_lightning.networks.patch import USUAL_SIZE, ConvSiamNew1, PatchArchitecture
 
 VOXELS_PER_PASS = 2**21
+LATENTS_PER_RECONSTRUCTION = 2**25
 PATCHES_PER_DECODE = {"cpu": 2**10, "cuda": 2**16}
+"""Of 15×15 voxels. Larger patches are decoded fewer at a time."""
 
 
 class PatchAutoEncoder(Model):
-    """Rebuilds axial patches. The loss is a patch's summed squared error, averaged over patches.
+    """Rebuilds axial patches or cubes. The loss is a patch's summed squared error, averaged over patches.
 
     A patch's latent, and its rebuilt centre, belong to the voxel at its centre.
 
     Args:
         network: The layout of the encoder and decoder.
+        coordinate_weight: The weight of the error on the three channels that `data.coordinates` adds.
     """
 
-    def __init__(self, input_shape: tuple[int, ...], network: PatchArchitecture | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        network: PatchArchitecture | None = None,
+        coordinate_weight: Weight = 1.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(input_shape, **kwargs)
-        channels, self.patch_size, _ = input_shape
-        self.encoder, self.decoder = (network or ConvSiamNew1()).build(channels, self.patch_size)
+        channels, self.patch_size, self.dims = input_shape[0], input_shape[-1], len(input_shape) - 1
+        self.has_coordinates, self.coordinate_weight = isinstance(input_shape, ShapeWithCoordinates), coordinate_weight
+        self.image_channels = channels - AXES if self.has_coordinates else channels
+        self.encoder, self.decoder = (network or ConvSiamNew1()).build(channels, self.patch_size, self.dims)
         with torch.no_grad():
             self._code_shape = self.encoder.eval()(torch.zeros(1, *input_shape)).shape[1:]
         self.encoder.train()
@@ -38,19 +51,31 @@ class PatchAutoEncoder(Model):
         return self._code_shape.numel()
 
     def forward(self, patches: Tensor) -> Tensor:
-        """The reconstructions of `[n, channels, size, size]`."""
+        """The reconstructions of `[n, *input_shape]`, coordinates included."""
         return run_on_patches(self.decoder, run_on_patches(self.encoder, patches))
+
+    def sample(self, codes: Tensor) -> Tensor:
+        """What the loss gives to the decoder, for the encoder's `codes`."""
+        return codes
 
     def latent_losses(self, latents: Tensor) -> Losses:
         """Further terms, on float32 latents `[groups, group_size, latent_size]`."""
         return Losses({})
 
+    def reconstruction_terms(self, rebuilt: Tensor, patches: Tensor) -> dict[str, Tensor]:
+        """The weighted errors of the image's channels and of any coordinates, for `[n, *input_shape]`."""
+        squares = (rebuilt.float() - patches).square()
+        if not self.has_coordinates:
+            return {"reconstruction": squares.sum() / len(patches)}
+        errors = squares.sum(0).flatten(1).sum(1) / len(patches)
+        return {"reconstruction": errors[:-AXES].sum(), "coordinates": self.coordinate_weight * errors[-AXES:].sum()}
+
     def losses(self, batch: Tensor) -> Losses:
         patches = batch.flatten(0, 1)
         codes = run_on_patches(self.encoder, patches)
-        error = (run_on_patches(self.decoder, codes).float() - patches).square().sum() / len(patches)
+        errors = self.reconstruction_terms(run_on_patches(self.decoder, self.sample(codes)), patches)
         further = self.latent_losses(codes.float().reshape(*batch.shape[:2], -1))
-        return Losses({"reconstruction": error, **further.terms}, further.diagnostics)
+        return Losses(errors | further.terms, further.diagnostics)
 
     @torch.no_grad()
     def encode(self, image: np.ndarray, region: Region) -> Tensor:
@@ -61,18 +86,25 @@ class PatchAutoEncoder(Model):
 
     @torch.no_grad()
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
-        centre = self.patch_size // 2
-        codes = self.encode(image, region).unflatten(1, self._code_shape).split(PATCHES_PER_DECODE[self.device.type])
-        return torch.cat([run_on_patches(self.decoder, part)[..., centre, centre].clone() for part in codes])
+        centre = (slice(None), slice(self.image_channels), *[self.patch_size // 2] * self.dims)
+        count = max(PATCHES_PER_DECODE[self.device.type] * USUAL_SIZE**2 // self.patch_size**self.dims, 1)
+        return torch.cat(
+            [
+                run_on_patches(self.decoder, codes)[centre].clone()
+                for slab in region.slabs(LATENTS_PER_RECONSTRUCTION // self.latent_size)
+                for codes in self.encode(image, slab).unflatten(1, self._code_shape).split(count)
+            ]
+        )
 
     def _encode_slab(self, image: np.ndarray, slab: Region) -> Tensor:
         """Only the slab and its margin are read. Beyond the image's edge, patches hold zeros, as in training."""
-        margin = self.patch_size // 2
-        depth, *plane = slab.box
-        crop, padding = [], [(0, 0), (0, 0)]
-        for span, side in zip(plane, image.shape[2:], strict=True):
-            crop.append(slice(max(span.start - margin, 0), min(span.stop + margin, side)))
-            padding.append((crop[-1].start - (span.start - margin), span.stop + margin - crop[-1].stop))
-        slices = np.pad(image[:, depth, *crop].swapaxes(0, 1), padding)
+        margins = np.array([self.dims == 3, 1, 1]) * (self.patch_size // 2)
+        corner, box = slab.corner - margins, tuple(slab.mask.shape + 2 * margins)
+        first, end = corner.clip(0), np.minimum(corner + box, image.shape[1:])
+        slices = np.zeros((box[0], self.input_shape[0], *box[1:]), np.float32)
+        channels = slices.swapaxes(0, 1)
+        channels[: len(image), *map(slice, first - corner, end - corner)] = image[:, *map(slice, first, end)]
+        if self.has_coordinates:
+            channels[-AXES:] = coordinate_channels(corner, box, image.shape[1:])
         mask = torch.from_numpy(slab.mask.copy()).to(self.device)
-        return encode_densely(self.encoder, torch.from_numpy(slices).to(self.device), self.patch_size, mask)
+        return encode_densely(self.encoder, torch.from_numpy(slices).to(self.device), self.patch_size, mask, self.dims)

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uad_lightning.networks.layers import full_precision
+from uad_lightning.networks.patch_layers import POINTWISE, is_plain
+
 MAX_FOLDED_CHANNELS = 128
 """Past this many columns × channels, the zeros cost more than the full lanes save."""
 PARTS = 8
@@ -18,12 +21,14 @@ PARTS = 8
 
 
 def run_on_patches(layers: nn.Sequential, patches: Tensor) -> Tensor:
-    """`layers(patches)` for `[n, channels, rows, columns]`, by the quicker route.
-
-    The layers are unpadded, square convolutions or transposed convolutions, batch norms and element-wise functions.
-    """
-    if patches.device.type != "cpu" or _widest(layers, patches.shape[-1]) > MAX_FOLDED_CHANNELS:
+    """`layers(patches)` for `[n, channels, rows, columns]` or for cubes, by the quicker route."""
+    if patches.device.type != "cpu":
         return layers(patches)
+    if patches.ndim != 4:
+        with full_precision(patches):  # bfloat16 is not safe on thin maps: see `layers.MIN_MIXED_SIDE`
+            return _with_safe_gradient(layers(patches))
+    if not all(map(_can_fold, layers)) or _widest(layers, patches.shape[-1]) > MAX_FOLDED_CHANNELS:
+        return _with_safe_gradient(layers(patches))
     parts = math.gcd(len(patches), PARTS)
     values = patches.unflatten(0, (parts, -1)).permute(0, 4, 2, 3, 1).contiguous()
     for layer in layers:
@@ -31,11 +36,21 @@ def run_on_patches(layers: nn.Sequential, patches: Tensor) -> Tensor:
             values = _convolve(layer, values)
         else:
             values = layer(values.flatten(0, 1)).view_as(values)
+    return _with_safe_gradient(values).permute(0, 4, 2, 3, 1).flatten(0, 1)
+
+
+def _with_safe_gradient(values: Tensor) -> Tensor:
+    """Undoing a permutation can give a gradient whose strides pass for channels-last, and for such a gradient torch's
+    batch norm returns wrong values without an error (seen in 2.13)."""
     if values.requires_grad:
-        # Undoing the permutation can give a gradient whose strides pass for channels-last, and for such a gradient
-        # torch's batch norm returns wrong values without an error (seen in 2.13).
         values.register_hook(lambda gradient: gradient.clone(memory_format=torch.contiguous_format))
-    return values.permute(0, 4, 2, 3, 1).flatten(0, 1)
+    return values
+
+
+def _can_fold(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+        return layer.groups == 1 and is_plain(layer)
+    return isinstance(layer, POINTWISE)
 
 
 def _columns_after(layer: nn.Conv2d | nn.ConvTranspose2d, columns: int) -> int:

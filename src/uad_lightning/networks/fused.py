@@ -19,6 +19,7 @@ from torch.nn import functional
 from uad_lightning.compiled.jit import compiled, inlined, internal, run_all, spans
 from uad_lightning.compiled.lanes import SINGLE_WIDTH, Lanes, full, load, store, where
 from uad_lightning.core.threads import thread_count
+from uad_lightning.networks.patch_layers import is_plain
 
 BLOCK = (nn.Conv2d, nn.GELU, nn.BatchNorm2d)
 FILTERS_AT_ONCE = 4
@@ -56,7 +57,9 @@ def supports(encoder: nn.Sequential, size: int) -> bool:
     convolutions = [layer for layer in encoder if isinstance(layer, nn.Conv2d)]
     for layer in convolutions:
         size = (size - layer.kernel_size[0]) // layer.stride[0] + 1
-    return size == 1 and all(layer.out_channels <= MAX_FILTERS for layer in convolutions)
+    return size == 1 and all(
+        layer.out_channels <= MAX_FILTERS and layer.groups == 1 and is_plain(layer) for layer in convolutions
+    )
 
 
 def encode(encoder: nn.Sequential, slices: Tensor, mask: Tensor) -> Tensor:
