@@ -17,7 +17,8 @@ _PACKAGE = Path(__file__).parents[1]
 PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 DETECTORS, STUDIES = PRESETS / "detectors", PRESETS / "studies"
 PATH_SETTINGS = ("subjects", "cache_dir")
-SECTIONS = ("data", "detectors", "trainer")
+MODEL_PATH_SETTINGS = ("weights_file",)
+SECTIONS = ("model", "data", "detectors", "trainer")
 MAX_CONFIG_BYTES = 2**20
 
 
@@ -101,10 +102,11 @@ def settle(tree: Tree, folder: Path) -> Tree:
     lifts the limit on epochs that it inherits, which would otherwise stop training before that step.
     """
     sections: list[Tree] = [tree[name] if isinstance(tree.get(name), dict) else {} for name in SECTIONS]
-    data, detectors, trainer = sections
-    for name in PATH_SETTINGS:
-        if isinstance(data.get(name), str | Path) and data[name] not in NULLS:
-            data[name] = _locate(data[name], folder)
+    model, data, detectors, trainer = sections
+    for section, names in ((data, PATH_SETTINGS), (model, MODEL_PATH_SETTINGS)):
+        for name in names:
+            if isinstance(section.get(name), str | Path) and section[name] not in NULLS:
+                section[name] = _locate(section[name], folder)
     for name, entry in detectors.items():
         if isinstance(entry, str) and entry not in NULLS:
             detectors[name] = load(entry if entry in preset_files(DETECTORS) else _locate(entry, folder), DETECTORS)

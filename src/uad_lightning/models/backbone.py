@@ -1,0 +1,131 @@
+"""What the models on a frozen ResNet share: its weights, its input, and where its features lie in a slice."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import AfterValidator, Field
+from torch import Tensor
+from torch.nn import functional
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Region
+from uad_lightning.core.records import Cohort
+from uad_lightning.models.base import Model
+from uad_lightning.networks import timm_weights
+from uad_lightning.networks.frozen_resnet import LAYOUTS, FrozenResNet
+
+DEFAULT_TAG = "a1_in1k"
+PIXELS_PER_PASS = {"cpu": 2**17, "cuda": 2**22}
+"""On a CPU, activations that stay in its cache are the quickest."""
+
+
+def _timm_name(name: str) -> str:
+    architecture, dot, tag = name.partition(".")
+    if architecture not in LAYOUTS or (dot and not tag.replace("_", "").isalnum()):
+        raise ValueError(f"it should be one of {', '.join(LAYOUTS)}, perhaps with timm's tag: resnet50.{DEFAULT_TAG}")
+    return name
+
+
+class BackboneModel(Model):
+    """A model on a ResNet's features of axial slices.
+
+    Channels go in three at a time as red, green and blue, and a last group of one or two is repeated to fill them.
+    The groups' features are stacked. The weights are stored with the run, which then needs no file or network.
+
+    Args:
+        backbone: The architecture, and after a dot timm's tag for its pretrained weights.
+        pretrained: Use trained weights, which are downloaded once. Otherwise they are random, from the run's seed.
+        weights_file: A safetensors file of the architecture's weights, with timm's names, instead of the download.
+        layers: The ResNet layers whose outputs are the features. Their strides are 4, 8, 16 and 32 pixels.
+        zoom: Slices are resized by this factor first. 2 gives twice as fine a map, for four times the work.
+        centred: Put each feature at the centre of the pixels that it sees. anomalib stretches feature maps over the
+            image instead, which moves them by almost half their stride.
+    """
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        backbone: Annotated[str, AfterValidator(_timm_name)] = f"resnet18.{DEFAULT_TAG}",
+        pretrained: bool = True,
+        weights_file: Path | None = None,
+        layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4)], ...], Field(min_length=1)] = (1, 2, 3),
+        zoom: Annotated[float, Field(ge=0.125, le=4)] = 1.0,
+        centred: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(input_shape, **kwargs)
+        if weights_file and not pretrained:
+            raise UserError("weights_file gives weights, and pretrained false asks for random ones. Set only one.")
+        architecture, _, tag = backbone.partition(".")
+        self._name, self._pretrained, self._file = f"{architecture}.{tag or DEFAULT_TAG}", pretrained, weights_file
+        self.backbone, self.centred = FrozenResNet(architecture, tuple(sorted(set(layers)))), centred
+        channels, self._plane = input_shape[0], input_shape[-2:]
+        self._zoomed = [max(round(side * zoom), 1) for side in self._plane]
+        groups = [np.resize(np.arange(start, min(start + 3, channels)), 3) for start in range(0, channels, 3)]
+        self.register_buffer("_colours", torch.from_numpy(np.concatenate(groups)), persistent=False)
+        self.widths = [width * len(groups) for width in self.backbone.widths]
+
+    def prepare_data(self) -> None:
+        if self._pretrained:
+            path = self._file or timm_weights.fetch(self._name)
+            self.backbone.load_timm(timm_weights.read(path), path)
+
+    def start_from(self, cohort: Cohort) -> None:
+        self.prepare_data()
+
+    @torch.no_grad()
+    def layer_maps(self, slices: Tensor) -> list[Tensor]:
+        """For `[n, channels, y, x]`, each layer's features `[n, h, w, width]`."""
+        if list(self._plane) != self._zoomed:
+            slices = functional.interpolate(slices, self._zoomed, mode="bilinear", antialias=True)
+        outputs = self.backbone(slices.index_select(1, self.get_buffer("_colours")).view(-1, 3, *self._zoomed))
+        return [output.unflatten(0, (len(slices), -1)).permute(0, 3, 4, 1, 2).flatten(3) for output in outputs]
+
+    def in_passes(self, function: Callable[[Tensor], Tensor], slices: np.ndarray) -> Tensor:
+        """`function` of `slices` `[n, channels, y, x]`, a few at a time, on the model's device."""
+        count = max(PIXELS_PER_PASS[self.device.type] // math.prod(self._zoomed), 1)
+        # TF32 would make a GPU's features differ from a CPU's by more than some vary between controls.
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            parts = (torch.tensor(slices[at : at + count], device=self.device) for at in range(0, len(slices), count))
+            return torch.cat([function(part) for part in parts])
+
+    def map_shape(self, layer: int = 0) -> tuple[int, ...]:
+        """h and w of the features of `layers[layer]`."""
+        return tuple(math.ceil(side / self.backbone.strides[layer]) for side in self._zoomed)
+
+    def to_pixels(self, layer: int = 0) -> list[np.ndarray]:
+        """The matrices `[y, h]` and `[x, w]` that interpolate a map of `layers[layer]` at the slice's pixels."""
+        stride, matrices = self.backbone.strides[layer], []
+        for side, zoomed, size in zip(self._plane, self._zoomed, self.map_shape(layer), strict=True):
+            places = (np.arange(side) + 0.5) / side
+            matrices.append(_linear((places * zoomed - 0.5) / stride if self.centred else places * size - 0.5, size))
+        return matrices
+
+    def to_first_layer(self, layer: int) -> list[np.ndarray]:
+        """The matrices that bring a map of `layers[layer]` to the features of the first, which are the finest."""
+        ratio = self.backbone.strides[layer] / self.backbone.strides[0]
+        return [
+            _linear(np.arange(fine) / ratio if self.centred else np.arange(fine) * size // fine, size)
+            for fine, size in zip(self.map_shape(), self.map_shape(layer), strict=True)
+        ]
+
+    @staticmethod
+    def slices_of(image: np.ndarray, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        """The slices `[n, channels, y, x]` that hold voxels of `region`, and its mask in each, cut to its box."""
+        held = np.flatnonzero(region.mask.any(axis=(1, 2)))
+        return image.swapaxes(0, 1)[held + region.corner[0]], region.mask[held]
+
+
+def resample(maps: Tensor, along_y: np.ndarray, along_x: np.ndarray) -> Tensor:
+    """`[n, h, w, d]` through the matrices `[y, h]` and `[x, w]`, to `[n, y, x, d]`."""
+    rows, columns = (torch.from_numpy(matrix).to(maps.device, non_blocking=True) for matrix in (along_y, along_x))
+    return (rows @ (columns @ maps).flatten(2)).unflatten(2, (len(columns), -1))
+
+
+def _linear(places: np.ndarray, size: int) -> np.ndarray:
+    """The matrix `[places, size]` that interpolates linearly between `size` values, and repeats those at the ends."""
+    return (1 - np.abs(places.clip(0, size - 1)[:, None] - np.arange(size))).clip(min=0).astype(np.float32)
