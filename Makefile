@@ -20,7 +20,7 @@ lint: .venv/.installed-extras
 	$(BIN)/lint-imports
 
 # make bench SUBJECTS=path/to/subjects.tsv runs the patch benchmarks on real scans.
-bench: .venv/.installed
+bench: .venv/.installed .peers/.installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(if $(SUBJECTS),--subjects "$(SUBJECTS)")
 
@@ -37,3 +37,8 @@ $(BIN)/python:
 .venv/.installed-extras: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[preprocess,studies,test,lint]'
 	touch $@ .venv/.installed
+
+.peers/.installed: benchmarks/peers.txt | $(BIN)/python
+	rm -rf .peers
+	$(BIN)/python -m pip install --quiet --no-deps --target .peers --requirement $<
+	touch $@
