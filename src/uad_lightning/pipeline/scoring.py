@@ -1,7 +1,7 @@
 """The one path from a scan to its anomaly maps and what is found in them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
 from uad_lightning.core.findings import Finding
-from uad_lightning.core.records import Scan
+from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.detectors import Arrays, Detector, ScanView
 from uad_lightning.detectors.base import UNSCORED
 from uad_lightning.postprocess import Atlas, Calibration, Postprocess, describe_clusters, too_few_note
@@ -55,13 +55,14 @@ class Scorer:
             )
         self._rate = run.config.evaluation.false_alarm_rate
         self._atlas = Atlas.for_brain(run.reference.mask, run.grid)
-        self._parts, manifests = {}, {}
+        self._parts, self.manifests = {}, {}
         for name in self.names:
             store = DetectorStore(folder / name, fingerprints(run, weights))
             manifest, method = store.manifest(), store.method(trust)
             mapper = Mapper(method.detector.build(), method.postprocess, partial(store.shards, len(manifest["shards"])))
-            self._parts[name], manifests[name] = (mapper, Calibration.from_json(manifest["calibration"])), manifest
-        self.digest = digest([manifests, self._rate, run.config.seed])
+            self._parts[name] = mapper, Calibration.from_json(manifest["calibration"])
+            self.manifests[name] = manifest
+        self.digest = digest([self.manifests, self._rate, run.config.seed])
 
     @property
     def note(self) -> str | None:
@@ -69,15 +70,30 @@ class Scorer:
         _, calibration = self._parts[self.names[0]]
         return too_few_note(len(calibration.statistics), self._rate)
 
+    @property
+    def calibrated(self) -> list[str]:
+        """The detectors whose maps are probabilities."""
+        return [name for name, (mapper, _) in self._parts.items() if mapper.detector.calibrated]
+
+    def map(self, name: str, record: ScanRecord) -> tuple[np.ndarray, Scan]:
+        """One detector's map of a record, and the scan that it was made from."""
+        (mapper, _), record = self._parts[name], self.run.reference.adopt(record)
+        scan = self.run.reader.scan(record)
+        view = ScanView(scan, self.weights.model, self.run.config.seed)
+        return mapper.map(view, self.run.channels, self.run.reader.tissue(record, scan)), scan
+
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         view, findings = ScanView(scan, self.weights.model, self.run.config.seed), {}
         for name, (mapper, calibration) in self._parts.items():
             scores = mapper.map(view, self.run.channels, tissue)
-            verdict = calibration.verdict(mapper.postprocess.statistic(scores, scan.mask, scan.grid), self._rate)
-            labels = mapper.postprocess.label(scores, scan.mask, scan.grid, verdict.threshold)
-            clusters = describe_clusters(
-                labels, scores, scan.grid, self._atlas.regions(labels, scores) if self._atlas else None
-            )
-            expected = mapper.detector.expected(view, mapper.shards())
-            findings[name] = Finding(scores, labels, clusters, verdict, calibration.scale, expected)
+            finding = self._finding(scores, scan, mapper.postprocess, calibration)
+            findings[name] = replace(finding, expected=mapper.detector.expected(view, mapper.shards()))
         return findings
+
+    def _finding(self, scores: np.ndarray, scan: Scan, postprocess: Postprocess, calibration: Calibration) -> Finding:
+        verdict = calibration.verdict(postprocess.statistic(scores, scan.mask, scan.grid), self._rate)
+        labels = postprocess.label(scores, scan.mask, scan.grid, verdict.threshold)
+        regions = self._atlas.regions(labels, scores) if self._atlas else None
+        return Finding(
+            scores, labels, describe_clusters(labels, scores, scan.grid, regions), verdict, calibration.scale
+        )
