@@ -21,7 +21,8 @@ class CurveTruth(Truth):
         """
         scores = self._checked("scores", scores)
         positives, negatives = scores[self._lesion], scores[self._healthy]
-        metrics = rank_metrics(positives, negatives, self._weights)  # This sorts the negatives.
+        weights = 1 / np.bincount(self._regions)[self._regions]
+        metrics = rank_metrics(positives, negatives, weights)  # This sorts the negatives.
         order = np.argsort(positives)
         positives, p, n = positives[order], len(positives), len(negatives)
 
@@ -36,7 +37,7 @@ class CurveTruth(Truth):
 
         levels = _reaching(positives, _RECALLS)
         true, false = p - np.searchsorted(positives, levels), n - np.searchsorted(negatives, levels)
-        return np.stack([found(np.ones(p)), true / (true + false), found(self._weights[order])]), metrics
+        return np.stack([found(np.ones(p)), true / (true + false), found(weights[order])]), metrics
 
 
 def _reaching(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -28,6 +28,10 @@ def _gaps(comparison: Comparison, trials: Sequence[Trial]) -> Iterator[str]:
             f"A fold is missing from {listed(partial)}, whose means are therefore over other participants. "
             "Paired tests use only those that both rows have."
         )
+    labelled = {row.name: all(one.label_rows for one in row.evaluations) for row in comparison.having("auroc")}
+    if any(one.label_rows for one in comparison.evaluations) and not all(labelled.values()):
+        older = [name for name, has in labelled.items() if not has]
+        yield f"Evaluations of {listed(older)} have no label_metrics.tsv. Evaluate them again for the tables by label."
 
 
 def _unfairness(comparison: Comparison, rival_copies: Sequence[Contender]) -> Iterator[str]:
@@ -58,7 +62,7 @@ def _power(comparison: Comparison, metric: str) -> Iterator[str]:
             fewer = len(tests) > len(comparison.having(metric)) - 1
             yield (
                 f"Too few participants: with {most}, no paired test of {title} can be significant, whatever the "
-                f"methods do. At {PAIRED_ALPHA:g}, correcting for {len(tests)} needs at least {needed}."
+                f"methods do. At {PAIRED_ALPHA:g}, with {len(tests)} test{'s' * (len(tests) > 1)}, that takes {needed}."
                 f"{' --reference NAME tests fewer pairs.' if fewer else ''}"
             )
     sizes = [np.count_nonzero(~np.isnan(values)) for values in comparison.having(metric).values()]

@@ -45,23 +45,29 @@ MEASURES = {
     "lesion_sensitivity": Measure("Lesions found", "threshold"),
     "lesion_precision": Measure("Clusters on lesions", "threshold"),
     "false_clusters": Measure("False clusters per scan", "threshold", sign=-1, highest=math.inf),
+    "image_auroc": Measure("Image AU ROC", "pooled"),
     "psnr": Measure("PSNR (dB)", "reconstructions", highest=math.inf, lowest=-math.inf),
     "ssim": Measure("SSIM", "reconstructions", lowest=-1.0),
 }
 COLUMNS = (*MEASURES, "prevalence")
-SCOPES = ("site", "label", "disease")
+POOLED = (*(metric for metric, measure in MEASURES.items() if measure.table == "voxels"), "image_auroc")
+SCOPES = (("site",), ("label",), ("label", "site"), ("defect",), ("disease",), ("disease", "severity"))
 
 
 @dataclass(frozen=True)
 class Stratum:
-    """All scans, or those with `name` in the column `scope`."""
+    """The rows that have `cells` in `columns`."""
 
-    scope: str = "overall"
-    name: str | None = None
+    columns: tuple[str, ...] = ()
+    cells: tuple[str, ...] = ()
+
+    @property
+    def about(self) -> Row:
+        return {"scope": "_".join(self.columns) or "overall", "stratum": ", ".join(self.cells) or None}
 
     def rows(self, evaluation: Evaluation, detector: str) -> Iterator[Cells]:
-        rows = evaluation.detectors[detector].values()
-        return (row for row in rows if row.get(self.scope) == self.name)
+        rows = evaluation.label_rows if "label" in self.columns else evaluation.detectors[detector].values()
+        return (row for row in rows if row["detector"] == detector and tuple(map(row.get, self.columns)) == self.cells)
 
 
 OVERALL = Stratum()
@@ -77,9 +83,7 @@ class Comparison:
         self.participants = {person_key(row["participant_id"]): row["participant_id"] for row in rows}
         self._places = {key: place for place, key in enumerate(self.participants)}
         self._values: dict[tuple[Contender, Stratum], np.ndarray] = {}
-        self.strata = [OVERALL] + [
-            Stratum(scope, name) for scope in SCOPES for name in sorted({row[scope] for row in rows if scope in row})
-        ]
+        self.strata = [OVERALL, *_strata([*rows, *(row for one in self.evaluations for row in one.label_rows)])]
 
     def per_participant(self, scans: Iterable[tuple[str, np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
         """The mean of each participant's defined values, `[participants, *shape]`, from (id, values) pairs."""
@@ -127,14 +131,34 @@ class Comparison:
         lines = []
         for stratum in self.strata:
             for metric in (metric for metric in self.metrics if self.having(metric, stratum)):
-                about = {"scope": stratum.scope, "stratum": stratum.name, "metric": metric}
+                about = stratum.about | {"metric": metric}
                 for row in self.contenders:
-                    names = {"name": row.name, "method": row.method, "detector": row.detector}
-                    names |= {"method": row.name} if row.is_rival else {}
                     leads = (*about.values(), row.name) in leading
-                    lines.append(about | names | self._estimate(row, metric, stratum) | {"leading": leads})
+                    lines.append(about | _names(row) | self._estimate(row, metric, stratum) | {"leading": leads})
                 if not math.isnan(chance := self.chance(metric, stratum)):
                     lines.append(about | {"name": CHANCE, "mean": chance})
+        return lines + self._pooled()
+
+    def _pooled(self) -> list[Row]:
+        """Values over all the pixels of 2D pictures. They belong to no participant, so they get no interval or test."""
+        found: dict[tuple[str, str | None], dict[Contender, dict[str | None, list[list[float]]]]] = {}
+        for row in self.contenders:
+            for seed, folds in row.runs.items():
+                for cells in (cells for one in folds for cells in one.pooled_rows if cells["detector"] == row.detector):
+                    seeds = found.setdefault((cells["scope"], cells.get("defect")), {}).setdefault(row, {})
+                    seeds.setdefault(seed, []).append(
+                        [number(cells, f"{name}_mean") for name in (*POOLED, "prevalence")]
+                    )
+        lines = []
+        for (scope, defect), rows in found.items():
+            by_seed = {row: np.stack([nan_mean(np.array(f)) for f in seeds.values()]) for row, seeds in rows.items()}
+            shares = np.concatenate([values[:, -1] for values in by_seed.values()])
+            for index, metric in enumerate(POOLED):
+                about = {"scope": scope, "stratum": defect, "metric": metric}
+                for row, values in by_seed.items():
+                    mean = {"mean": float(nan_mean(values[:, index]))}
+                    lines.append(about | _names(row) | mean | _over_seeds(row, values[:, index]))
+                lines.append(about | {"name": CHANCE, "mean": _chance(metric, shares)})
         return lines
 
     def _estimate(self, row: Contender, metric: str, stratum: Stratum) -> Row:
@@ -151,15 +175,11 @@ class Comparison:
             "std": deviation(values),
             "ci_low": low,
             "ci_high": high,
-            "seeds": None if row.is_rival else len(seeds),
-            "seed_std": math.nan if row.is_rival else deviation(seed_means),
-        }
+        } | _over_seeds(row, seed_means)
 
     def chance(self, metric: str, stratum: Stratum = OVERALL) -> float:
-        """What a constant map scores, or NaN for a metric that has no such level."""
         shares = nan_mean(np.stack([self.values(row, "prevalence", stratum) for row in self.contenders]))
-        levels = {"aupr": float(nan_mean(shares)), "best_dice": float(nan_mean(2 * shares / (1 + shares)))}
-        return (levels | {"auroc": 0.5, "aupro": 0.5, "auroc30": 0.15, "aupro30": 0.15}).get(metric, math.nan)
+        return _chance(metric, shares)
 
     @cached_property
     def paired(self) -> list[Row]:
@@ -197,7 +217,7 @@ class Comparison:
         for other in (index for index in range(len(names)) if index != best):
             p = float(test.dunn[best, other])
             worse = max(p, test.p) < THESIS_ALPHA and test.mean_ranks[other] < test.mean_ranks[best]
-            about = {"scope": stratum.scope, "stratum": stratum.name, "metric": metric, "kruskal_p": test.p}
+            about = stratum.about | {"metric": metric, "kruskal_p": test.p}
             yield about | {"best": names[best], "other": names[other], "dunn_p": p, "worse": bool(worse)}
 
     def participant_rows(self) -> list[Row]:
@@ -207,6 +227,36 @@ class Comparison:
             for row in self.contenders
             for participant, values in zip(self.participants.values(), nan_mean(self.by_seed(row)), strict=True)
         ]
+
+
+def _strata(rows: Sequence[Cells]) -> Iterator[Stratum]:
+    """A second column counts only where it divides the first one's strata further."""
+    found = {
+        columns: {tuple(row[name] for name in columns) for row in rows if row.keys() >= set(columns)}
+        for columns in SCOPES
+    }
+    for columns, strata in found.items():
+        if len(columns) == 1 or len(strata) > len(found[columns[:1]]):
+            yield from (Stratum(columns, cells) for cells in sorted(strata))
+
+
+def _names(row: Contender) -> Row:
+    return {"name": row.name, "method": row.name if row.is_rival else row.method, "detector": row.detector}
+
+
+def _over_seeds(row: Contender, means: np.ndarray) -> Row:
+    """A rival has no seed."""
+    if row.is_rival:
+        return {"seeds": None, "seed_std": math.nan}
+    return {"seeds": defined(means).size, "seed_std": deviation(means)}
+
+
+def _chance(metric: str, prevalences: np.ndarray) -> float:
+    """What a constant map scores, or NaN for a metric that has no such level."""
+    by_prevalence = {"aupr": prevalences, "best_dice": 2 * prevalences / (1 + prevalences)}
+    if metric in by_prevalence:
+        return float(nan_mean(by_prevalence[metric]))
+    return {"auroc": 0.5, "aupro": 0.5, "image_auroc": 0.5, "auroc30": 0.15, "aupro30": 0.15}.get(metric, math.nan)
 
 
 def _values(row: Cells) -> np.ndarray:

@@ -207,5 +207,6 @@ def _example(subject: _Subject) -> tuple[Example, tuple[int, slice, slice]]:
     z = int((lesion if lesion is not None and lesion.any() else scan.mask).sum(axis=(1, 2)).argmax())
     _, rows, columns = Region.of(scan.mask).box
     at = (z, rows, columns)
-    image = scan.image[0][at] / (np.quantile(scan.image[0][scan.mask][::16], 0.999) or 1)
+    black, white = np.quantile(scan.image[0][scan.mask][::16], [0.001, 0.999])
+    image = (scan.image[0][at] - min(black, 0)) / (white - min(black, 0) or 1) * scan.mask[at]
     return Example(scan.name, image, scan.grid.voxel_size[1:], None if lesion is None else lesion[at].copy(), {}), at

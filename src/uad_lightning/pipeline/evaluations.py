@@ -26,11 +26,10 @@ Cells = Mapping[str, str]
 
 
 def read_cells(path: Path, *columns: str) -> list[Cells]:
-    """The rows of one of our tables, which must have `columns`, each without its missing cells."""
+    """The rows of one of our tables, which must have `columns`, each without its other missing cells."""
     sheet = read_delimited(path, columns[0])
     lacking = [name for name in columns if name not in sheet.header]
     raise_faults(path, (f"there is no {name} column. Restore the file, or write it again." for name in lacking))
-    # Only `n/a` is a gap in what we wrote, and these columns have none.
     return [
         {name: cell for name, cell in row.cells.items() if name in columns or not is_missing(cell)}
         for row in sheet.rows
@@ -105,6 +104,19 @@ class Evaluation:
         return detectors
 
     @cached_property
+    def label_rows(self) -> list[Cells]:
+        """A row for each scan, detector and lesion label, where several labels are lesions."""
+        path = self.folder / "label_metrics.tsv"
+        return read_cells(path, "participant_id", "detector", "label") if path.is_file() else []
+
+    @cached_property
+    def pooled_rows(self) -> list[Cells]:
+        """The rows of the summary that pool the pixels of 2D pictures."""
+        path = self.folder / "summary.tsv"
+        rows = read_cells(path, "detector", "scope") if path.is_file() else []
+        return [row for row in rows if row["scope"].startswith("pooled")]
+
+    @cached_property
     def scans(self) -> dict[str, Cells]:
         """Each scan's defined cells, whichever detector's row has them: for facts that belong to the scan."""
         scans: dict[str, dict[str, str]] = {}
@@ -150,9 +162,12 @@ class Evaluation:
 
     @cached_property
     def reader(self) -> ScanReader:
-        """With the label settings that were evaluated. Only their digest is stored, and they may not be the run's."""
+        """It leaves intensities as they are, and has the label settings that were evaluated.
+
+        Only the digest of those is stored, and they may not be the run's.
+        """
         data = self.config.get("data", {})
-        reader = ScanReader(data.get("intensity", "median"))
+        reader = ScanReader("none")
         for lesion, ignore in [(data.get("lesion_labels"), data.get("ignore_labels", [])), *_small_labels()]:
             if digest([lesion, ignore]) == self.identity.get("labels"):
                 return replace(reader, lesion_labels=lesion and tuple(lesion), ignore_labels=tuple(ignore))

@@ -9,7 +9,7 @@ import numpy as np
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.data.images import image_digest
-from uad_lightning.data.scans import read_label_image
+from uad_lightning.data.scans import ScanReader
 from uad_lightning.pipeline.contenders import Trial
 from uad_lightning.pipeline.evaluations import Evaluation, number
 
@@ -47,14 +47,17 @@ class _Files:
     def __init__(self) -> None:
         self._digest = cache(image_digest)
 
-    def differ(self, first: Path | None, second: Path | None, masks: bool = False) -> bool:
-        """`masks` that are stored in other ways but hold the same labels do not differ."""
+    def differ(self, first: Path | None, second: Path | None, reader: ScanReader | None = None) -> bool:
+        """With a `reader` they are lesion masks, which do not differ if they are only stored in other ways."""
         if first is None or second is None or first == second:
             return False
         try:
             if self._digest(first) == self._digest(second):
                 return False
-            return not (masks and np.array_equal(read_label_image(first)[0], read_label_image(second)[0]))
+            if reader is None:
+                return True
+            (one, _), (other, _) = map(reader.read_lesion_mask, (first, second))
+            return not (np.array_equal(one.lesion, other.lesion) and np.array_equal(one.ignore, other.ignore))
         except UserError:
             return False
 
@@ -91,7 +94,11 @@ def _scan_difference(first: Evaluation, second: Evaluation, name: str, files: _F
     shares = [number(row, "prevalence") for row in rows]
     tolerance = OTHER_CHANNELS if other_channels else ROUNDING
     if not any(map(math.isnan, shares)) and not math.isclose(*shares, rel_tol=tolerance):
-        return "other lesion or brain masks"
-    if one and other and (bool(one.lesion) != bool(other.lesion) or files.differ(one.lesion, other.lesion, True)):
+        return "other lesion masks, brain masks or excluded regions"
+    if (
+        one
+        and other
+        and (bool(one.lesion) != bool(other.lesion) or files.differ(one.lesion, other.lesion, first.reader))
+    ):
         return "other lesion masks"
     return None

@@ -46,7 +46,8 @@ def write_comparison(
     arranged, pairs = tables.arrange(comparison), _chief_pairs(comparison, metric)
     for name, table in arranged.items():
         for spread, ending in SPREADS.items():
-            write_text(folder / "latex" / f"{name}{ending}.tex", tables.latex_table(table, spread))
+            if spread == "std" or not table.pooled:
+                write_text(folder / "latex" / f"{name}{ending}.tex", tables.latex_table(table, spread))
     if pairs:
         write_text(folder / "latex" / "paired.tex", tables.latex_pairs(pairs, metric))
 

@@ -4,16 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uad_lightning.pipeline.comparison import MEASURES, THESIS_ALPHA, Comparison, Row
+from uad_lightning.pipeline.comparison import MEASURES, POOLED, THESIS_ALPHA, Comparison, Row
 from uad_lightning.reports.latex import escape, tabular
 
-TITLES = {
+OVERALL_TABLES = {
     "voxels": "Voxel metrics",
     "threshold": "At the calibrated threshold",
     "reconstructions": "Reconstructions",
+}
+TITLES = OVERALL_TABLES | {
+    "pooled": "All pixels pooled",
     "site": "By site",
     "label": "By lesion label",
+    "label_site": "By lesion label and site",
+    "defect": "By defect",
+    "pooled_defect": "Pixels pooled, by defect",
     "disease": "By disease",
+    "disease_severity": "By disease and severity",
 }
 
 
@@ -29,21 +36,24 @@ class Block:
 
 @dataclass(frozen=True)
 class Table:
+    """A `pooled` table has no participants, so its only spread is over seeds."""
+
     title: str
     metrics: list[str]
     blocks: list[Block]
+    pooled: bool
 
 
 def arrange(comparison: Comparison) -> dict[str, Table]:
     """The tables that have anything in them. Strata show the voxel metrics, or without any the verdicts."""
-    groups = {table: [metric for metric in comparison.metrics if MEASURES[metric].table == table] for table in TITLES}
+    groups = {key: [metric for metric in comparison.metrics if MEASURES[metric].table == key] for key in OVERALL_TABLES}
     tables = {}
     for key, title in TITLES.items():
-        scope = key if key in {stratum.scope for stratum in comparison.strata} else "overall"
-        metrics = groups[key] if scope == "overall" else groups["voxels"] or groups["threshold"]
-        strata = (stratum.name for stratum in comparison.strata if stratum.scope == scope)
+        pooled, scope = key.startswith("pooled"), "overall" if key in groups else key
+        metrics = list(POOLED) if pooled else groups.get(key, groups["voxels"] or groups["threshold"])
+        strata = dict.fromkeys(line["stratum"] for line in comparison.summary if line["scope"] == scope)
         if blocks := [block for name in strata if (block := _block(comparison, scope, name, metrics)).cells]:
-            tables[key] = Table(title, metrics, blocks)
+            tables[key] = Table(title, metrics, blocks, pooled)
     return tables
 
 
@@ -77,6 +87,12 @@ def interval(line: Row) -> str:
     return "" if math.isnan(line.get("ci_low", math.nan)) else f"[{figure(line['ci_low'])}, {figure(line['ci_high'])}]"
 
 
+def plus_minus(line: Row) -> str:
+    """The deviation over participants, or over seeds where there are none. That of a share says nothing new."""
+    std = line.get("std", line.get("seed_std", math.nan))
+    return "" if math.isnan(std) or MEASURES[line["metric"]].share else f"± {figure(std)}"
+
+
 def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else figure(p)
 
@@ -87,25 +103,26 @@ def latex_table(table: Table, spread: str) -> str:
     def cell(line: Row | None) -> str:
         if line is None:
             return ""
-        mean, std = escape(figure(line["mean"])), line.get("std", math.nan)
-        beside = interval(line) if spread == "ci" else "" if math.isnan(std) else f"± {figure(std)}"
+        mean, beside = escape(figure(line["mean"])), interval(line) if spread == "ci" else plus_minus(line)
         return " ".join(filter(None, [rf"\textbf{{{mean}}}" if line.get("leading") else mean, escape(beside)]))
 
     def rows(block: Block) -> list[list[str]]:
         counts = [
             f"$n = {block.participants[metric]}${'$^*$' * (metric in block.unproven)}"
-            if metric in block.participants
+            if block.participants.get(metric)
             else ""
             for metric in table.metrics
         ]
         heading = "" if block.name is None else rf"\emph{{{escape(block.name)}}}"
         lines = ([escape(name), *(cell(own.get(key)) for key in table.metrics)] for name, own in block.cells.items())
-        return [[heading, *counts], *lines]
+        return [row for row in ([heading, *counts], *lines) if any(row)]
 
     comment = (
         f"Mean {'[95% interval]' if spread == 'ci' else 'and standard deviation'} over n participants. Bold: the best, "
         "and those that Dunn's test does not put below it at p < 0.01. *: Kruskal-Wallis finds no difference."
     )
+    if table.pooled:
+        comment = "Over the pixels of all pictures: the mean and standard deviation over seeds."
     header = ["Method", *(escape(MEASURES[metric].title) for metric in table.metrics)]
     return tabular(header, [rows(block) for block in table.blocks], 1, comment)
 
