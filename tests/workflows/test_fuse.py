@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 from phantoms import AFFINE, QUICK, assert_same_maps, brain, maps, read_rows, save, scan, write_cohort, write_rows
+from PIL import Image
 
 import uad_lightning as uad
 from uad_lightning import UserError
@@ -53,6 +54,12 @@ def test_the_fused_map_is_the_mean_of_the_runs_own(runs, fused, tmp_path):
     overall = {row["detector"]: row for row in read_rows(fused.folder / "summary.tsv") if row["scope"] == "overall"}
     assert float(overall["fused"]["auroc_mean"]) > 0.9
     assert "fused" in (fused.folder / "report.html").read_text()
+
+
+def test_probabilities_show_in_the_pictures(runs, fused, tmp_path):
+    for folder in (fused.folder, uad.evaluate(runs[1], out=tmp_path).folder):
+        red, _, blue = np.asarray(Image.open(folder / ".work" / "secret015.png").convert("RGB"), int).T
+        assert (red - blue).max() > 100
 
 
 def test_the_threshold_comes_from_the_calibration_controls_that_the_runs_share(runs, both, fused, tmp_path):

@@ -14,7 +14,7 @@ from uad_lightning.core.findings import Finding
 from uad_lightning.core.records import Scan, ScanRecord, person_key
 from uad_lightning.data.images import image_digest
 from uad_lightning.data.scans import scan_digest
-from uad_lightning.pipeline.scoring import Scorer
+from uad_lightning.pipeline.scoring import Scorer, for_probabilities
 from uad_lightning.postprocess import Calibration, control_levels, too_few_note
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import Job, Worker, share
@@ -79,6 +79,8 @@ class Fusion(Scorer):
         first = members[0].scorer
         super().__init__(first.run, first.weights, first.run.detectors, trust)
         self.members, self._visits = members, {visit[0].name: visit for visit in visits}
+        self.title = f"Fusion of {', '.join(dict.fromkeys(member.scorer.title for member in members))}"
+        self.channels = list(dict.fromkeys(name for member in members for name in member.scorer.channels))
         self._postprocess = self._parts[members[0].detector][0].postprocess
         self._parts, self.names = {"blind": self._parts["blind"]}, [FUSED, "blind"]
         shared = shared_visits([member.scorer.run.controls("calibration") for member in members])
@@ -108,7 +110,8 @@ class Fusion(Scorer):
         jobs = [Job(path.exists, partial(measure, one, path)) for one, path in zip(self._witnesses, paths, strict=True)]
         share(jobs, folder, worker, "Calibrating the fusion")
         measures = list(map(read_json, paths))
-        self._calibration = Calibration.of((one[0] for one in measures), (one[1] for one in measures))
+        calibration = Calibration.of((one[0] for one in measures), (one[1] for one in measures))
+        self._calibration = for_probabilities(calibration)
 
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         scores, _ = self._mean(self._visits[scan.name])

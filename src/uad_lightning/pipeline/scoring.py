@@ -19,6 +19,14 @@ from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
 from uad_lightning.runs.weights import Weights
 
+_NARROWEST_SCALE = 1e-4
+
+
+def for_probabilities(calibration: Calibration) -> Calibration:
+    """Colours that saturate at 1. The usual headroom lies beyond it, and would leave every map blank."""
+    start, end = calibration.scale
+    return replace(calibration, scale=(min(start, 1 - _NARROWEST_SCALE), min(end, 1.0)))
+
 
 @dataclass(frozen=True)
 class Mapper:
@@ -47,6 +55,7 @@ class Scorer:
 
     def __init__(self, run: Run, weights: Weights, folder: Path, trust: bool) -> None:
         self.run, self.weights = run, weights
+        self.title, self.channels = run.config.model.kind.__name__, run.channels
         self.names = sorted(stored_names(folder), key=lambda name: (name != "default", name in RIVALS))
         if missing := [name for name in run.config.detectors if name not in self.names]:
             raise UserError(
@@ -60,7 +69,8 @@ class Scorer:
             store = DetectorStore(folder / name, fingerprints(run, weights))
             manifest, method = store.manifest(), store.method(trust)
             mapper = Mapper(method.detector.build(), method.postprocess, partial(store.shards, len(manifest["shards"])))
-            self._parts[name] = mapper, Calibration.from_json(manifest["calibration"])
+            calibration = Calibration.from_json(manifest["calibration"])
+            self._parts[name] = mapper, for_probabilities(calibration) if mapper.detector.calibrated else calibration
             self.manifests[name] = manifest
         self.digest = digest([self.manifests, self._rate, run.config.seed])
 
