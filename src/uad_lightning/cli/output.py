@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from uad_lightning.pipeline.results import Results
 
 METRICS = ("auroc", "auroc30", "aupr", "prevalence", "aupro", "aupro30", "best_dice", "dice", "controls_flagged")
+POOLED = (*METRICS[:-2], "image_auroc")
 VERDICT = ("flagged", "p_value", "clusters")
 
 
@@ -23,10 +24,8 @@ def show(result: Any) -> None:
 
 def _show_results(results: "Results") -> None:
     if METRICS[0] in results.rows[0]:
-        overall = [row for row in results.summary if row["scope"] == "overall"]
-        _show_table(
-            [("detector", *METRICS), *([row["detector"], *(row[f"{m}_mean"] for m in METRICS)] for row in overall)]
-        )
+        _show_scope(results, "overall", "detector", METRICS)
+        _show_scope(results, "pooled", "all pixels pooled", POOLED)
     else:
         main = [row for row in results.rows if row["detector"] == results.rows[0]["detector"]]
         _show_table(
@@ -42,6 +41,11 @@ def _show_results(results: "Results") -> None:
             ]
         )
     print(results.folder / "report.html")
+
+
+def _show_scope(results: "Results", scope: str, title: str, metrics: Sequence[str]) -> None:
+    if rows := [row for row in results.summary if row["scope"] == scope]:
+        _show_table([(title, *metrics), *([row["detector"], *(row[f"{m}_mean"] for m in metrics)] for row in rows)])
 
 
 def _show_table(rows: Sequence[Sequence[object]]) -> None:

@@ -19,6 +19,12 @@ class Cluster:
     peak_zyx: tuple[int, int, int]
     peak_xyz_mm: tuple[float, float, float]
     region: str | None = None
+    voxels: int = 0
+
+    @property
+    def peak_pixel(self) -> tuple[int, int]:
+        """In a picture, the peak's column and row, from the top left."""
+        return round(-self.peak_xyz_mm[0]), round(-self.peak_xyz_mm[1])
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Finding:
     Without a threshold, the clusters are only the scan's most anomalous places, and a healthy scan has them too.
     `scale` is where colours start and saturate. It comes from controls, and is the same for all scans.
     `expected` `[channels, z, y, x]` is the reconstruction that the scan was compared with, if the detector has one.
+    It stays on the run's grid when a picture's finding is brought to the size of its file.
     """
 
     scores: np.ndarray

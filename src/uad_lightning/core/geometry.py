@@ -17,16 +17,44 @@ ROUNDING_TOLERANCE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A shape, and the 4×4 affine from its indices to RAS+ millimetres. `space` is NIfTI's xform code."""
+    """A shape, and the 4×4 affine from its indices to RAS+ millimetres. `space` is NIfTI's xform code.
+
+    `colours` is 0 for a volume. A 2D picture has 1 or 3, and is one slice whose pixels count as 1 mm wide.
+    """
 
     shape: tuple[int, ...]
     affine: np.ndarray
     space: int = 2
+    colours: int = 0
+
+    @classmethod
+    def of_picture(cls, height: int, width: int, colours: int = 1) -> Self:
+        """In the working orientation. The pixel in column c and row r, from the top left, lies at x = −c and y = −r."""
+        affine = np.array([[0.0, 0, 1, 1 - width], [0, 1, 0, 1 - height], [1, 0, 0, 0], [0, 0, 0, 1]])
+        return cls((1, height, width), affine, colours=colours)
+
+    @classmethod
+    def of_picture_file(cls, height: int, width: int, colours: int = 1) -> Self:
+        """The same lattice, indexed by row and column."""
+        affine = np.array([[0.0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+        return cls((height, width, 1), affine, colours=colours)
+
+    @property
+    def is_picture(self) -> bool:
+        return self.colours > 0
 
     @property
     def voxel_size(self) -> np.ndarray:
         """Millimetres per step along each axis."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def fitted(self, side: int) -> "Grid":
+        """A picture's grid over the same field, with pixels of such a size that its longer side has `side` of them."""
+        shape = np.maximum(np.rint(np.multiply(self.shape, side / max(self.shape))), 1).astype(int)
+        shape[0] = 1
+        steps = self.shape / shape
+        to_own = np.vstack([np.column_stack([np.diag(steps), (steps - 1) / 2]), [0, 0, 0, 1]])
+        return Grid(tuple(shape.tolist()), self.affine @ to_own, self.space, self.colours)
 
     def offset_mm(self, other: "Grid") -> float:
         """The largest distance between the places that the two affines give to one voxel of this grid."""
@@ -34,17 +62,24 @@ class Grid:
         return float(np.linalg.norm(corners @ (self.affine - other.affine).T, axis=1).max())
 
     def matches(self, other: "Grid") -> bool:
-        return self.shape == other.shape and self.offset_mm(other) <= ROUNDING_TOLERANCE * self.voxel_size.min()
+        """Whether both are one lattice. A grey picture may match one in colour, but no picture matches a volume."""
+        alike = self.shape == other.shape and self.is_picture == other.is_picture
+        return alike and self.offset_mm(other) <= ROUNDING_TOLERANCE * self.voxel_size.min()
 
     def to_json(self) -> dict[str, Any]:
-        return {"shape": list(self.shape), "affine": self.affine.tolist(), "space": self.space}
+        """Stored detectors hold a digest of this, so a volume's keys must stay as they are."""
+        stored = {"shape": list(self.shape), "affine": self.affine.tolist(), "space": self.space}
+        return stored | {"colours": self.colours} if self.is_picture else stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(tuple(stored["shape"]), np.array(stored["affine"], dtype=np.float64), stored["space"])
+        affine = np.array(stored["affine"], dtype=np.float64)
+        return cls(tuple(stored["shape"]), affine, stored["space"], stored.get("colours", 0))
 
     def __str__(self) -> str:
         """Sizes in the order that viewers give them: left-right, back-front, bottom-top."""
+        if self.is_picture:
+            return f"{self.shape[2]}×{self.shape[1]} pixels"
         shape = "×".join(map(str, self.shape[::-1]))
         return f"{shape} voxels of {'×'.join(f'{size:.3g}' for size in self.voxel_size[::-1])} mm"
 

@@ -68,6 +68,7 @@ class Scan:
     `image` is float32 `[channels, z, y, x]`, normalised, finite, and zero outside the boolean `mask` `[z, y, x]`.
     `file_grid` is that of the first channel's file. `beyond_mask` is, for each channel, the volume that was as bright
     as tissue outside the mask, as a share of the mask's: it tells whether the mask hid a skull.
+    A picture's channels are its colours, its mask is full, and its file may have another size than `grid`.
     """
 
     name: str
@@ -81,10 +82,14 @@ class Scan:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """The truth for one scan, as boolean `[z, y, x]` arrays. Voxels in `ignore` count in no metric."""
+    """The truth for one scan, as boolean `[z, y, x]` arrays. Voxels in `ignore` count in no metric.
+
+    Where several labels are lesions, `by_label` holds the part of `lesion` that each of those in this mask marks.
+    """
 
     lesion: np.ndarray
     ignore: np.ndarray
+    by_label: Mapping[int, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

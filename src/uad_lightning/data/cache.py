@@ -22,6 +22,7 @@ from uad_lightning.data.scans import ScanReader, scan_digest
 
 def cached_cohort(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid, folder: Path) -> Cohort:
     """The scans of `records`, which all lie on `grid`. Of several processes, one builds the entry and the rest wait."""
+    reader = reader.on(grid)
     key = digest([version("uad_lightning"), asdict(reader), list(thread_map(scan_digest, records))])
     entry = folder / key[:32]
     folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +38,7 @@ def _build(entry: Path, records: Sequence[ScanRecord], reader: ScanReader, grid:
     """Written as a stream: through a memory map, a full disk would kill the process instead of raising."""
     entry.mkdir()
     coverage = np.zeros(grid.shape, dtype=np.int32)
-    shape = (len(records), len(records[0].channels), *grid.shape)
+    shape = (len(records), grid.colours or len(records[0].channels), *grid.shape)
     with (entry / "images.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
         for scan in track(thread_map(reader.scan, records), "Caching scans", len(records)):

@@ -12,7 +12,8 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import Scan, ScanRecord, person_key
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.images import image_digest, read_volume
+from uad_lightning.data.images import image_digest, is_picture_path, read_volume
+from uad_lightning.data.pictures import read_picture
 from uad_lightning.data.reference import REGISTER, Reference
 from uad_lightning.data.scans import RESAMPLE, ScanReader, grid_fault, read_brain_mask, read_tissue_map
 
@@ -33,19 +34,25 @@ def check_scans(
     """Read every scan and label image in full, and raise all faults of `source` together, `earlier_faults` first.
 
     The scans must lie on `grid`, or without one on the commonest grid among them. That grid is returned.
+    For pictures, it has colour if any that may be trained on has.
     With a `reference`, which must have adopted the records, they must also be like its controls.
     """
     faults = list(earlier_faults)
     grids: dict[Path, Grid] = {}
+    colours = 1
     outcomes = track(thread_map(partial(_inspect, reader, reference), records), "Checking scans", len(records))
     for (scan_grid, scan_faults), record in zip(outcomes, records, strict=True):
         faults += scan_faults
         if scan_grid is not None:
             grids[next(iter(record.channels.values()))] = scan_grid
+            if record.split in ("train", None) and record.group != "patient":
+                colours = max(colours, scan_grid.colours)
     owner, remedy = "the run", REGISTER
     if grid is None and grids:
         example = _on_commonest_grid(grids)
         grid, owner, remedy = grids[example], f"the other scans, such as {example}", RESAMPLE
+        if grid.is_picture:
+            grid = replace(grid, colours=3 if reader.colour == "rgb" else colours)
     if grid is not None:
         faults += filter(None, (grid_fault(path, found, owner, grid, remedy) for path, found in grids.items()))
     raise_faults(source, faults)
@@ -61,20 +68,32 @@ def check_files(source: object, records: Sequence[ScanRecord]) -> None:
     raise_faults(source, (fault for faults in found for fault in faults))
 
 
+def require_volumes(records: Sequence[ScanRecord], command: str) -> None:
+    """Refuse pictures, for a `command` that has no meaning for them."""
+    if path := next((path for one in records for path in one.channels.values() if is_picture_path(path)), None):
+        raise UserError(
+            f"{command} is for 3D brain scans, but {path} is a 2D picture. Leave it out: pictures are resized to "
+            "data.image_size as they are read."
+        )
+
+
 def own_reference(records: Sequence[ScanRecord], reader: ScanReader) -> Reference | None:
     """What a cohort's own controls look like, from a sample of them, or of all its rows if it names no controls.
 
-    Unreadable scans and those on other grids are left out, for `check_scans` to report.
+    Unreadable scans and those on other grids are left out, for `check_scans` to report. Pictures have none.
     """
+    if records and all(is_picture_path(path) for record in records for path in record.channels.values()):
+        return None
+    reader = reader.whole
     controls = [record for record in records if record.group == "control"] or records
     sample = (
         [controls[index * len(controls) // SAMPLED] for index in range(SAMPLED)] if controls[SAMPLED:] else controls
     )
     grids = {record.name: scan.grid for record, scan in _readable(sample[:GRID_VOTERS], reader, "Finding the grid")}
     grids = grids or {record.name: scan.grid for record, scan in _readable(records, reader, "Finding the grid")}
-    if not grids:
+    if not grids or (grid := grids[_on_commonest_grid(grids)]).is_picture:
         return None
-    return Reference.of(_readable(sample, reader, "Averaging controls", grids[_on_commonest_grid(grids)]))
+    return Reference.of(_readable(sample, reader, "Averaging controls", grid))
 
 
 def training_faults(records: Sequence[ScanRecord]) -> list[str]:
@@ -132,7 +151,7 @@ def _readable(
 def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord) -> tuple[Grid | None, list[str]]:
     """The grid of a record's scan, if it can be read, and its faults."""
     try:
-        scan = reader.scan(record)
+        scan = reader.whole.scan(record)
     except UserError as error:
         if reference is not None and record.brain_mask and record.brain_mask == reference.shared_mask:
             # The user never named this mask, so a scan on another grid is told so without it.
@@ -142,7 +161,7 @@ def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord
         # Reading stops at the first fault, so try each file alone for more. Repeats are dropped when they are raised.
         faults = [str(error)]
         for path in record.channels.values():
-            faults += _faults_of(read_volume, path)
+            faults += _faults_of(read_picture if is_picture_path(path) else read_volume, path)
         if record.brain_mask:
             faults += _faults_of(read_brain_mask, record.brain_mask)
         if record.lesion:
@@ -151,6 +170,7 @@ def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord
             faults += _faults_of(read_tissue_map, record.tissue)
         return None, faults
     faults = _faults_of(reader.labels, record, scan) + _faults_of(reader.tissue, record, scan)
+    faults += _faults_of(reader.kept, record, scan.mask, scan.grid)
     if reference is not None and scan.grid.matches(reference.grid) and len(scan.image) == len(reference.means):
         faults += reference.faults(record, scan)
     return scan.grid, faults

@@ -1,4 +1,4 @@
-"""The one reader and the one writer of image files. Between them, arrays are in the working orientation."""
+"""The one reader and the one writer of volume files. Between them, arrays are in the working orientation."""
 
 import math
 import zlib
@@ -20,6 +20,7 @@ from uad_lightning.core.files import atomic, digest, file_digest
 from uad_lightning.core.geometry import WORKING_AXES, Grid, Volume
 
 IMAGE_FORMATS = ".nii, .nii.gz, .hdr/.img or .mgz"
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 MAX_VOXELS = 2**30
 
 _PAIR_SUFFIXES = (".hdr", ".img", ".hdr.gz", ".img.gz")
@@ -37,18 +38,25 @@ def is_image_path(text: str) -> bool:
     return text.lower().endswith(_SUFFIXES)
 
 
+def is_picture_path(path: str | Path) -> bool:
+    """Whether `path` ends like the name of a 2D picture, which `pictures.py` reads."""
+    return str(path).lower().endswith(PICTURE_SUFFIXES)
+
+
 def image_digest(path: Path) -> str:
     """SHA-256 of the file's bytes. For a .hdr/.img pair it covers both files, whichever is named."""
-    with _reading(path):
+    with reading(path):
         digests = [file_digest(file) for file in _files(path)]
     return digests[0] if len(digests) == 1 else digest(digests)
 
 
 def read_volume(path: Path) -> Volume:
     """Read one 3D image as C-contiguous float32 `[z, y, x]`, scaled as its header says. NaNs are left in place."""
+    if is_picture_path(path):
+        raise UserError(f"{path} is a 2D picture, but a 3D volume is needed here. Give a {IMAGE_FORMATS} file.")
     if not is_image_path(path.name):
         raise UserError(f"{path} is not a {IMAGE_FORMATS} file. Convert it to NIfTI.")
-    with _reading(path):
+    with reading(path):
         for file in _files(path):
             if file.stat().st_size == 0:
                 raise UserError(f"{file} is empty (0 bytes), but an image was expected. Copy or download it again.")
@@ -101,7 +109,7 @@ def _files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     """Turn a failure to read `path` into a message for its owner."""
     try:
         yield
@@ -112,7 +120,7 @@ def _reading(path: Path) -> Iterator[None]:
         if file.is_symlink():
             raise UserError(f"{file} is a link to a missing file. Fetch it (datalad get) or mend the link.") from error
         raise UserError(f"{file} does not exist. Correct the path or restore the file.") from error
-    except Exception as error:  # nibabel answers a damaged header with a dozen unrelated types
+    except Exception as error:  # nibabel and Pillow answer a damaged header with a dozen unrelated types
         if isinstance(error, OSError) and error.strerror:
             raise UserError(f"{path} cannot be read ({error.strerror}). Check the path and its permissions.") from error
         raise UserError(

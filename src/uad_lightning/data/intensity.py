@@ -5,6 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scaling
 
 Intensity = Literal["median", "minmax", "percentile", "none"]
@@ -14,6 +15,11 @@ PERCENTILES = (0.5, 99.5)
 AIR_RATIO, MAX_BRIGHT_SHARE = 8, 0.1
 MAX_NEGATIVE_SHARE = 0.1
 """Interpolation and PET reconstruction leave a few voxels below zero. Many mean that zero is not 'no signal'."""
+
+
+def chosen_intensity(method: Intensity | None, grid: Grid) -> Intensity:
+    """`method`, or the default. A scanner's units are arbitrary, but a picture is read with white at 1."""
+    return method or ("none" if grid.is_picture else "median")
 
 
 def find_scaling(image: np.ndarray, mask: np.ndarray, method: Intensity) -> Scaling:

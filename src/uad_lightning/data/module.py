@@ -15,7 +15,7 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Component, Count
 from uad_lightning.data.intensity import Intensity
-from uad_lightning.data.scans import ScanReader
+from uad_lightning.data.scans import Colour, ImageSize, ScanReader
 
 TRAINING, VALIDATION = 0, 1
 
@@ -29,9 +29,13 @@ class CohortDataModule(LightningDataModule, Component, ABC):
     Args:
         subjects: The subjects table.
         channels: The table's columns to use as channels. By default, every column of images that is not a mask.
-        intensity: How each scan's intensities are normalised.
+        intensity: How each scan's intensities are normalised. By default `median`, and `none` for 2D pictures.
         lesion_labels: The values that mark a lesion, where masks hold several.
         ignore_labels: The values in lesion masks that count in no metric.
+        exclude_regions: Parts of a brain in MNI space to take out of its mask, for training, maps and metrics:
+            `cerebellum`, `brain-stem`, or AAL3 names such as `Hippocampus_L` and `Thal`.
+        image_size: The side of the square, in pixels, to which 2D pictures are resized for the model.
+        colour: Whether the model sees 2D pictures in `grey` or `rgb`. `auto` is `rgb` if a training picture has colour.
         cache_dir: Where to keep normalised scans for later runs. By default they stay only while the run needs them.
         steps_per_epoch: Training batches between two validations and checkpoints.
         validation_steps: Batches in each validation.
@@ -41,16 +45,19 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         self,
         subjects: Path,
         channels: tuple[str, ...] | None = None,
-        intensity: Intensity = "median",
+        intensity: Intensity | None = None,
         lesion_labels: tuple[int, ...] | None = None,
         ignore_labels: tuple[int, ...] = (),
+        exclude_regions: tuple[str, ...] = (),
+        image_size: ImageSize = 256,
+        colour: Colour = "auto",
         cache_dir: Path | None = None,
         steps_per_epoch: Count = 250,
         validation_steps: Count = 16,
     ) -> None:
         super().__init__()
         self.subjects, self.channels, self.cache_dir = subjects, channels, cache_dir
-        self.reader = ScanReader(intensity, lesion_labels, ignore_labels)
+        self.reader = ScanReader(intensity, lesion_labels, ignore_labels, exclude_regions, image_size, colour)
         self.steps_per_epoch, self.validation_steps = steps_per_epoch, validation_steps
 
     @abstractmethod

@@ -44,6 +44,7 @@ class Norms:
 
     Attributes:
         likeness: for each channel, the median of the two correlations of a control with the mean of the others.
+            Pictures have none: they need not be aligned, and whatever sets one apart is an anomaly to report.
         volumes: the 10th and 90th percentiles of the number of voxels in their masks.
         beyond_mask: for each channel, the 90th percentile of `Scan.beyond_mask`.
         one_mask: whether all were given the same brain mask.
@@ -81,20 +82,21 @@ class Reference:
             one_mask = one_mask and record.brain_mask is not None and np.array_equal(scan.mask, first.mask)
             volumes.append(int(np.count_nonzero(scan.mask)))
             beyond.append(scan.beyond_mask or (0.0,) * len(channels))
-            if len(thumbnails) < MAX_COMPARED:
+            if len(thumbnails) < MAX_COMPARED and not scan.grid.is_picture:
                 thumbnails.append(Thumbnail.of(scan.image, scan.mask, scan.grid))
         if first is None:
             return None
         mask = coverage >= coverage.max() / 2
         means = (total * mask / np.maximum(coverage, 1)).astype(np.float32)
         extent = np.quantile(volumes, [0.1, 0.9]).astype(int).tolist()
-        norms = Norms(channels, _usual(thumbnails).tolist(), extent, np.quantile(beyond, 0.9, 0).tolist(), one_mask)
+        likeness = _usual(thumbnails).tolist() if thumbnails else []
+        norms = Norms(channels, likeness, extent, np.quantile(beyond, 0.9, 0).tolist(), one_mask)
         return cls(means, mask, first.grid, norms)
 
     @classmethod
     def build(cls, records: Sequence[ScanRecord], reader: ScanReader, folder: Path) -> Self:
         """Summarise `records`, which `check_scans` has passed, into `folder`. It names no subject."""
-        scans = track(thread_map(reader.scan, records), "Averaging controls", len(records))
+        scans = track(thread_map(reader.whole.scan, records), "Averaging controls", len(records))
         made = cls.of(zip(records, scans, strict=True))
         if made is None:
             raise UserError("There are no training controls to average. Put some controls in the train split.")
@@ -117,7 +119,8 @@ class Reference:
                 f"{folder / SUMMARY} is missing or damaged, but it must describe the run's controls. "
                 "Restore it from a copy, or train again."
             ) from error
-        means = np.stack([read_volume(folder / _mean_name(index)).data for index in range(len(norms.channels))])
+        channels = range(grid.colours or len(norms.channels))
+        means = np.stack([read_volume(folder / _mean_name(index)).data for index in channels])
         return cls(means, read_brain_mask(folder / MASK)[0], grid, norms, folder.absolute())
 
     def mean(self, channel: str) -> Volume:

@@ -1,22 +1,32 @@
 """From a row of the subjects table to a normalised scan and, separately, its lesion labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
+from uad_lightning.core import aal
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.exclusion import excluded, region_codes
 from uad_lightning.core.files import digest
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Labels, Scaling, Scan, ScanRecord
-from uad_lightning.data.images import image_digest, read_volume
-from uad_lightning.data.intensity import Intensity, find_scaling, rescale
+from uad_lightning.data.images import image_digest, is_picture_path, read_volume
+from uad_lightning.data.intensity import Intensity, chosen_intensity, find_scaling, rescale
+from uad_lightning.data.pictures import read_picture, read_picture_mask, recolour, resize
+
+Colour = Literal["auto", "grey", "rgb"]
+ImageSize = Annotated[int, Field(ge=8, le=4096)]
 
 BINARY_LABELS = (1, 255)
 RESAMPLE = "Register or resample it to that grid."
 LABEL_TOLERANCE = 0.05
 """How far from a whole number scaling and rounding may have moved a mask's value."""
+MIN_ATLAS_DICE = 0.8
+"""The overlap with the atlas's brain below which a scan is not in MNI space. One person's mask varies, so it is lax."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +34,15 @@ class ScanReader:
     """The settings that turn files into arrays.
 
     Lesion masks may hold 0, `lesion_labels` and `ignore_labels`. Without `lesion_labels`, the lesion is 1 or 255.
+    `CohortDataModule` describes the settings.
     """
 
-    intensity: Intensity = "median"
+    intensity: Intensity | None = None
     lesion_labels: tuple[int, ...] | None = None
     ignore_labels: tuple[int, ...] = ()
+    exclude_regions: tuple[str, ...] = ()
+    image_size: ImageSize = 256
+    colour: Colour = "auto"
 
     def __post_init__(self) -> None:
         lesion, ignore = set(self.lesion_labels or ()), set(self.ignore_labels)
@@ -36,10 +50,23 @@ class ScanReader:
             raise UserError(f"{sorted(both)} is in both data.lesion_labels and data.ignore_labels. Keep it in one.")
         if 0 in lesion | ignore:
             raise UserError("0 is the background of a mask. Take it out of data.lesion_labels and data.ignore_labels.")
+        for name in self.exclude_regions:
+            region_codes(name)
+
+    def on(self, grid: Grid) -> Self:
+        """A reader that gives all pictures the colours of `grid`, whatever their files have."""
+        return replace(self, colour="rgb" if grid.colours == 3 else "grey") if grid.is_picture else self
+
+    @property
+    def whole(self) -> Self:
+        """A reader that leaves no region out: scans are registered and compared with the controls as whole brains."""
+        return replace(self, exclude_regions=())
 
     def scan(self, record: ScanRecord) -> Scan:
         """Read and normalise the channels. Without a `brain_mask`, the brain is where any is finite and not zero."""
         paths = list(record.channels.values())
+        if is_picture_path(paths[0]):
+            return self._picture(record)
         volumes = [read_volume(path) for path in paths]
         grid = volumes[0].grid
         for path, volume in zip(paths, volumes, strict=True):
@@ -50,10 +77,24 @@ class ScanReader:
         else:
             mask, mask_grid = read_brain_mask(record.brain_mask)
             _require_grid(record.brain_mask, mask_grid, paths[0], grid)
-        channels = [self._channel(path, volume.data, mask) for path, volume in zip(paths, volumes, strict=True)]
-        images, scalings = zip(*channels, strict=True)
         beyond = tuple(_beyond_mask(volume.data, mask) for volume in volumes)
+        mask = self.kept(record, mask, grid)
+        channels = [self._channel(path, one.data, mask, grid) for path, one in zip(paths, volumes, strict=True)]
+        images, scalings = zip(*channels, strict=True)
         return Scan(record.name, np.stack(images), mask, grid, volumes[0].file_grid, beyond, scalings)
+
+    def kept(self, record: ScanRecord, mask: np.ndarray, grid: Grid) -> np.ndarray:
+        """The brain `mask` `[z, y, x]` without the excluded regions."""
+        if not self.exclude_regions:
+            return mask
+        if grid.is_picture:
+            raise UserError("data.exclude_regions is for brain scans, but these are 2D pictures. Leave it out.")
+        if (dice := aal.overlap(mask, grid)) < MIN_ATLAS_DICE:
+            raise UserError(
+                f"the brain of {record.name} overlaps the atlas's with a Dice of {dice:.2f}, but data.exclude_regions "
+                f"needs {MIN_ATLAS_DICE}: a masked brain in MNI space, as `uad preprocess` makes."
+            )
+        return mask & ~excluded(self.exclude_regions, grid)
 
     def tissue(self, record: ScanRecord, scan: Scan) -> np.ndarray | None:
         """The tissue labels `[z, y, x]` of `scan`, or `None` if the record has no tissue file."""
@@ -72,22 +113,25 @@ class ScanReader:
             return None
         volume = read_volume(record.healthy)
         _require_grid(record.healthy, volume.grid, next(iter(record.channels.values())), scan.grid)
-        original, _ = self._channel(record.healthy, np.nan_to_num(volume.data, posinf=0, neginf=0), scan.mask)
+        finite = np.nan_to_num(volume.data, posinf=0, neginf=0)
+        original, _ = self._channel(record.healthy, finite, scan.mask, scan.grid)
         image = scan.image.copy()
         image[np.square(image - original).sum(axis=(1, 2, 3)).argmin()] = original
         return image
 
     def labels(self, record: ScanRecord, scan: Scan) -> Labels | None:
-        """The truth for `scan`, or `None` if the record has no lesion file."""
+        """The truth for `scan`, or `None` if the record has no lesion file. A picture's has the size of its file."""
         if record.lesion is None:
             return None
         labels, grid = self.read_lesion_mask(record.lesion)
-        _require_grid(record.lesion, grid, next(iter(record.channels.values())), scan.grid)
+        own = Grid.of_picture(*scan.file_grid.shape[:2]) if scan.grid.is_picture else scan.grid
+        _require_grid(record.lesion, grid, next(iter(record.channels.values())), own)
         return labels
 
     def read_lesion_mask(self, path: Path) -> tuple[Labels, Grid]:
         """One lesion file, on its own grid."""
-        values, grid = read_label_image(path)
+        labelled = bool(self.lesion_labels or self.ignore_labels)
+        values, grid = read_picture_mask(path, labelled) if is_picture_path(path) else read_label_image(path)
         found = [int(value) for value in np.unique(values[values != 0])]
         counted = [label for label in found if label not in self.ignore_labels]
         lesion = self.lesion_labels
@@ -100,17 +144,38 @@ class ScanReader:
                 f"settings explain only {expected}, and ignored labels {list(self.ignore_labels)}. List those that "
                 "are lesions in data.lesion_labels, and those to leave out of the metrics in data.ignore_labels."
             )
-        return Labels(np.isin(values, lesion), np.isin(values, self.ignore_labels)), grid
+        by_label = {label: values == label for label in counted} if len(set(lesion)) > 1 else {}
+        return Labels(np.isin(values, lesion), np.isin(values, self.ignore_labels), by_label), grid
 
-    def _channel(self, path: Path, image: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Scaling]:
+    def _picture(self, record: ScanRecord) -> Scan:
+        """Its colours share one scaling, which keeps their hue."""
+        path, *others = record.channels.values()
+        if others:
+            raise UserError(
+                f"the columns {', '.join(record.channels)} would all be channels, but a 2D picture is one file. "
+                "Choose one column with data.channels."
+            )
+        if given := [name for name in ("brain_mask", "tissue", "healthy") if getattr(record, name)]:
+            raise UserError(f"the column {given[0]} is for brain scans, but these are 2D pictures. Remove it.")
+        own = read_picture(path)
+        if not np.ptp(own, axis=(1, 2, 3)).any():
+            raise UserError(f"{path} is constant: all its pixels are the same. Check that it is the right picture.")
+        colours = {"auto": len(own), "grey": 1, "rgb": 3}[self.colour]
+        grid = Grid.of_picture(self.image_size, self.image_size, colours)
+        image, mask = recolour(resize(own, grid), colours), self.kept(record, np.ones(grid.shape, bool), grid)
+        image, scaling = self._channel(path, image, np.ones(image.shape, bool), grid)
+        file_grid = Grid.of_picture_file(own.shape[2], own.shape[3], len(own))
+        return Scan(record.name, image, mask, grid, file_grid, scalings=(scaling,) * colours)
+
+    def _channel(self, path: Path, image: np.ndarray, mask: np.ndarray, grid: Grid) -> tuple[np.ndarray, Scaling]:
         brain = image[mask] if mask.any() else image
-        if brain.min() == brain.max():
+        if brain.min() == brain.max() and not grid.is_picture:
             raise UserError(
                 f"{path} is constant: the whole brain has the value {brain.min():g}, but a scan was expected. "
                 "Check that it is not a mask, or the output of a step that failed."
             )
         try:
-            scaling = find_scaling(image, mask, self.intensity)
+            scaling = find_scaling(image, mask, chosen_intensity(self.intensity, grid))
             return rescale(image, mask, scaling), scaling
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
@@ -143,6 +208,14 @@ def grid_fault(path: Path, grid: Grid, reference: object, expected: Grid, remedy
     """What to tell the user if `path`, on `grid`, does not lie on the grid of `reference`."""
     if grid.matches(expected):
         return None
+    if grid.is_picture != expected.is_picture:
+        found, wanted = ("a 2D picture", "3D volumes") if grid.is_picture else ("a 3D volume", "2D pictures")
+        return f"{path} is {found}, unlike {reference}. Pictures and volumes cannot be mixed: give only {wanted}."
+    if grid.is_picture:
+        return (
+            f"{path} has {grid}, but {reference} has {expected}, each turned as its EXIF tag says. "
+            "Save the mask at the size of the upright picture."
+        )
     return (
         f"{path} is not on the grid of {reference}: found {grid}, expected {expected}, with an offset of up to "
         f"{expected.offset_mm(grid):.3g} mm between their voxels. {remedy}"

@@ -11,14 +11,13 @@ from uad_lightning.core.files import atomic
 from uad_lightning.core.records import Group, ScanRecord, Split
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.delimited import Row, Sheet, column_key, is_missing, read_delimited
-from uad_lightning.data.images import IMAGE_FORMATS, is_image_path
+from uad_lightning.data.images import IMAGE_FORMATS, is_image_path, is_picture_path
 
 FACT_COLUMNS = ("participant_id", "session_id", "split", "group", "site", "age", "sex")
 PATH_COLUMNS = ("brain_mask", "lesion", "tissue", "healthy")
 RESERVED_COLUMNS = FACT_COLUMNS + PATH_COLUMNS
 MAX_STEM_BYTES = 200
 """File systems allow 255 bytes in a name, and endings such as `_anomaly.nii.gz` need some."""
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 
 _MASK_WORDS = re.compile(
     r"mask|lesion|ground_?truth|segmentation|"
@@ -57,17 +56,17 @@ def salvage_table(
     return _records(path, sheet, picked, faults), faults
 
 
-def read_unsplit(path: Path) -> list[ScanRecord]:
-    """Read a table for its people: `split` is ignored, and the scans, which may have gaps, go to `others`."""
+def read_unsplit(path: Path, ignored: Sequence[str] = ("split",)) -> list[ScanRecord]:
+    """Read a table for its people, less `ignored` columns. The scans, which may have gaps, go to `others`."""
     faults: list[str] = []
-    records = _records(path, _without(read_delimited(path, faults=faults), ["split"]), {}, faults)
+    records = _records(path, _without(read_delimited(path, faults=faults), ignored), {}, faults)
     raise_faults(path, faults)
     return records
 
 
 def is_scan_path(text: str) -> bool:
     """Whether `text` names a volume or a 2D picture."""
-    return is_image_path(text) or text.lower().endswith(PICTURE_SUFFIXES)
+    return is_image_path(text) or is_picture_path(text)
 
 
 def is_mask_name(name: str) -> bool:
@@ -157,7 +156,7 @@ def _pick_channels(sheet: Sheet, names: Sequence[str] | None, faults: list[str])
         if not candidates:
             faults.append(
                 f"no column holds the scans: the columns are {', '.join(sheet.header)}. "
-                f"Add one, called T1w for instance, with paths of {IMAGE_FORMATS} files."
+                f"Add one, called T1w for instance, with paths of {IMAGE_FORMATS} files, or of pictures."
             )
         return {column: column for column in candidates}
     remedy = f"Set data.channels to some of the table's columns of scans ({', '.join(candidates) or 'it has none'})."
@@ -205,7 +204,9 @@ def parse_cell(name: str, text: str, folder: Path) -> object:
             return float(number[1].replace(",", "."))
         raise CellError(f"is {text!r}, but a number such as 41.5 was expected. Correct it or write n/a.")
     if not is_scan_path(text):
-        raise CellError(f"is {text!r}, but the path of a {IMAGE_FORMATS} file was expected. Correct it.")
+        raise CellError(
+            f"is {text!r}, but the path of a {IMAGE_FORMATS} file was expected, or of a PNG or JPEG. Correct it."
+        )
     return _locate(text, folder)
 
 

@@ -13,7 +13,7 @@ FALSE_POSITIVE_LIMIT = 0.3
 def rank_metrics(positives: np.ndarray, negatives: np.ndarray, weights: np.ndarray) -> dict[str, float]:
     """The metrics of finite lesion scores `[p]` against healthy scores `[n]`. It sorts `negatives` in place.
 
-    `weights` `[p]` is each voxel's share of the per-region overlap, 1 / (components × size of its component).
+    `weights` `[p]` weighs each voxel in the per-region overlap, in proportion to 1 / the size of its component.
     With TP and FP counted at or above a lesion voxel's score, AU PR is the mean of TP / (TP + FP) over these voxels,
     and the best Dice is the maximum of 2 TP / (TP + FP + p).
     """
@@ -25,17 +25,28 @@ def rank_metrics(positives: np.ndarray, negatives: np.ndarray, weights: np.ndarr
     true_positives = p - np.searchsorted(positives, positives)
     false_positives = n - np.searchsorted(negatives, positives)
     strictly_above = n - np.searchsorted(negatives, positives, side="right")
-    flagged = true_positives + false_positives
-    whole = _areas(strictly_above, false_positives, n)
-    partial = _areas(strictly_above, false_positives, FALSE_POSITIVE_LIMIT * n)
+    whole, partial, precision, dice = voxel_terms(true_positives, false_positives, strictly_above, p, n)
     return {
         "auroc": float(whole.mean()),
         "auroc30": float(partial.mean()),
-        "aupr": float((true_positives / flagged).mean()),
+        "aupr": float(precision.mean()),
         "aupro": float(np.average(whole, weights=weights)),
         "aupro30": float(np.average(partial, weights=weights)),
-        "best_dice": float((2 * true_positives / (flagged + p)).max()),
+        "best_dice": float(dice.max()),
     }
+
+
+def voxel_terms(
+    true_positives: np.ndarray, false_positives: np.ndarray, strictly_above: np.ndarray, p: int, n: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each lesion voxel: its whole and its partial ROC area, and the precision and the Dice at its score.
+
+    The counts are of the `p` lesion and the `n` healthy voxels that reach its score, and of the healthy ones above it.
+    """
+    flagged = true_positives + false_positives
+    whole = _areas(strictly_above, false_positives, n)
+    partial = _areas(strictly_above, false_positives, FALSE_POSITIVE_LIMIT * n)
+    return whole, partial, true_positives / flagged, 2 * true_positives / (flagged + p)
 
 
 def _areas(start: np.ndarray, end: np.ndarray, limit: float) -> np.ndarray:

@@ -17,6 +17,8 @@ class Truth:
 
     Attributes:
         prevalence: the lesion share of the voxels that count, which is AU PR at chance. NaN if none counts.
+        regions: the number of lesions.
+        weights: `[p]`, each lesion voxel's share of its own lesion.
         outside_mask: the share of lesion voxels, ignored ones aside, that lie outside `mask`. NaN without lesions.
     """
 
@@ -38,17 +40,23 @@ class Truth:
         self._healthy = counted
         self._lesion = np.unravel_index(inside, self._shape)
         self._regions = _regions(self._lesion) if len(inside) else np.empty(0, np.intp)
-        self._weights = 1 / (self._regions.max(initial=0) * np.bincount(self._regions)[self._regions])
+        self.regions = int(self._regions.max(initial=0))
+        self.weights = 1 / np.bincount(self._regions)[self._regions]
 
     def evaluate(self, scores: np.ndarray) -> dict[str, float]:
         """The `VOXEL_METRICS` of a map in which higher is more anomalous. All are NaN unless both classes occur."""
+        positives, negatives = self.divide(scores)
+        if not (positives.size and negatives.size):
+            return dict.fromkeys(VOXEL_METRICS, math.nan)
+        return rank_metrics(positives, negatives, self.weights)
+
+    def divide(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Copies of the scores that count: `[p]` of the lesion voxels, and `[n]` of the healthy ones."""
         scores = np.asarray(self._checked("scores", scores))
         positives, negatives = scores[self._lesion], scores[self._healthy]
         if faulty := sum(values.size - np.count_nonzero(np.isfinite(values)) for values in (positives, negatives)):
             raise ValueError(f"Scores must be finite inside the mask; NaN or infinite voxels found: {faulty}.")
-        if not (positives.size and negatives.size):
-            return dict.fromkeys(VOXEL_METRICS, math.nan)
-        return rank_metrics(positives, negatives, self._weights)
+        return positives, negatives
 
     def detection(self, labels: np.ndarray) -> dict[str, float]:
         """The `DETECTION_METRICS` of clusters, numbered from 1 in `labels`. Only their voxels that count are seen.
@@ -66,7 +74,7 @@ class Truth:
         overlap = int(np.count_nonzero(hits))
         return {
             "dice": 2 * overlap / (overlap + on_healthy.size + hits.size),
-            "lesion_sensitivity": np.unique(self._regions[hits]).size / int(self._regions.max()),
+            "lesion_sensitivity": np.unique(self._regions[hits]).size / self.regions,
             "lesion_precision": _share(true.size, true.size + false.size),
             "false_clusters": float(false.size),
         }

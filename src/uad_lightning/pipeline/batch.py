@@ -6,21 +6,26 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest, read_json, write_json
 from uad_lightning.core.findings import ScanResult
-from uad_lightning.core.records import Labels, ScanRecord
+from uad_lightning.core.records import Labels, Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.delimited import column_key
 from uad_lightning.data.images import image_digest, write_volume
+from uad_lightning.data.pictures import resize, write_picture
 from uad_lightning.pipeline.judging import Judge
+from uad_lightning.pipeline.pictures import at_file_size
 from uad_lightning.pipeline.raw import examine_raw
-from uad_lightning.pipeline.results import CLUSTER_COLUMNS, ResultsFolder
+from uad_lightning.pipeline.results import ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.sharing import Job, Worker, share
 
-SIMULATED = ("disease", "severity")
+CARRIED = ("disease", "severity", "defect")
+"""The further columns of a table that are copied to a scan's rows."""
 
 
 class Batch:
@@ -68,9 +73,12 @@ class Batch:
         result, labels = (
             (examine_raw(self.scorer, record, self.folder), None) if self.register else self._examine(record)
         )
+        seen = result.scan
+        if seen.grid.is_picture:
+            result = at_file_size(result)
         scan = result.scan
         self.folder.entry(record.name).unlink(missing_ok=True)
-        judge = Judge(self.scorer.run.reader, result, labels) if self.folder.kind == "evaluation" else None
+        judge = Judge(self.scorer.run.reader, result, labels, seen) if self.folder.kind == "evaluation" else None
 
         def finish(detector: str) -> dict[str, Any]:
             finding = result.findings[detector]
@@ -79,21 +87,36 @@ class Batch:
                 name: getattr(finding.verdict, name) for name in ("flagged", "p_value", "threshold", "false_alarm_rate")
             }
             metrics = judge.metrics(finding) if judge else {}
+            if scan.grid.is_picture:
+                verdict["max_score"] = float(finding.scores.max())
             return {**_about(record), "detector": detector, **verdict, "clusters": len(finding.clusters), **metrics}
 
         rows = list(thread_map(finish, result.findings))
-        self._write_reconstruction(result)
+        label_rows = [
+            {**_about(record), "detector": detector, **metrics}
+            for detector, finding in result.findings.items()
+            for metrics in (judge.label_metrics(finding) if judge else ())
+        ]
+        self._write_reconstruction(result, seen)
         self.present(result)
         about = {"name": record.name, "scan": self.folder.scans[record.name], "key": key}
-        write_json(self.folder.entry(record.name), about | {"rows": rows, "clusters": _cluster_rows(result)})
+        clusters = _cluster_rows(result, self.folder.cluster_columns)
+        write_json(self.folder.entry(record.name), about | {"rows": rows, "labels": label_rows, "clusters": clusters})
 
-    def _write_reconstruction(self, result: ScanResult) -> None:
+    def _write_reconstruction(self, result: ScanResult, seen: Scan) -> None:
         """The model's, in the units of the input files."""
         scan, own = result.scan, (finding for name, finding in result.findings.items() if name not in RIVALS)
-        if (rebuilt := next((finding.expected for finding in own if finding.expected is not None), None)) is not None:
-            for channel, image, scaling in zip(result.record.channels, rebuilt, scan.scalings, strict=True):
-                restored = (image * scaling.unit + scaling.offset) * scan.mask
-                write_volume(self.folder.reconstruction(scan.name, channel), restored, scan.grid, scan.file_grid)
+        if (rebuilt := next((finding.expected for finding in own if finding.expected is not None), None)) is None:
+            return
+        paths = [self.folder.reconstruction(scan.name, channel) for channel in result.record.channels]
+        restored = [
+            (image * one.unit + one.offset) * seen.mask for image, one in zip(rebuilt, seen.scalings, strict=True)
+        ]
+        if scan.grid.is_picture:
+            write_picture(paths[0], resize(np.stack(restored), scan.grid))
+        else:
+            for path, image in zip(paths, restored, strict=True):
+                write_volume(path, image, scan.grid, scan.file_grid)
 
     def _examine(self, record: ScanRecord) -> tuple[ScanResult, Labels | None]:
         run = self.scorer.run
@@ -101,20 +124,25 @@ class Batch:
         scan = run.reader.scan(record)
         findings = self.scorer.find(scan, run.reader.tissue(record, scan))
         labels = run.reader.labels(record, scan)
-        notes = tuple(run.reference.faults(record, scan)) if run.config.evaluation.allow_unlike else ()
+        notes: tuple[str, ...] = ()
+        if run.config.evaluation.allow_unlike:
+            notes = tuple(
+                run.reference.faults(record, run.reader.whole.scan(record) if run.reader.exclude_regions else scan)
+            )
         return ScanResult(record, scan, findings, labels.lesion if labels else None, notes), labels
 
 
 def _about(record: ScanRecord) -> dict[str, str | None]:
-    simulated = {column_key(name): text for name, text in record.others.items() if column_key(name) in SIMULATED}
-    return {name: getattr(record, name) for name in ("participant_id", "session_id", "group", "site")} | simulated
+    carried = {column_key(name): text for name, text in record.others.items() if column_key(name) in CARRIED}
+    return {name: getattr(record, name) for name in ("participant_id", "session_id", "group", "site")} | carried
 
 
-def _cluster_rows(result: ScanResult) -> list[dict[str, Any]]:
+def _cluster_rows(result: ScanResult, columns: Sequence[str]) -> list[dict[str, Any]]:
     ids, rows = (result.record.participant_id, result.record.session_id), []
     for detector, finding in result.findings.items():
         for one in finding.clusters:
             scores = (one.peak_score, one.mean_score, finding.verdict.flagged)
-            cells = (*ids, detector, one.rank, one.volume_ml, *one.peak_xyz_mm, one.region, *scores)
-            rows.append(dict(zip(CLUSTER_COLUMNS, cells, strict=True)))
+            flat = result.scan.grid.is_picture
+            place = (one.voxels, *one.peak_pixel) if flat else (one.volume_ml, *one.peak_xyz_mm, one.region)
+            rows.append(dict(zip(columns, (*ids, detector, one.rank, *place, *scores), strict=True)))
     return rows

@@ -27,13 +27,13 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
     with tempfile.TemporaryDirectory(dir=folder.path / WORK) as scratch:
         registration = register_scan(record, reference.mean(channel), reference.mask, recipe, Path(scratch), channel)
         cut = reference.coverage_fault(record, registration.acquired)
-        faults = [cut] if cut else reference.faults(registration.record, run.reader.scan(registration.record))
+        faults = [cut] if cut else reference.faults(registration.record, run.reader.whole.scan(registration.record))
         if not run.config.evaluation.allow_unlike:
             raise_faults(f"{record.name}, even after registration", faults)
         moved = replace(registration.record, brain_mask=reference.shared_mask or registration.record.brain_mask)
         scan = run.reader.scan(moved)
         findings = scorer.find(scan, run.reader.tissue(moved, scan))
-        native = _native_scan(run.reader, record, registration, scan.mask)
+        native = _native_scan(run.reader.whole, record, registration, scan.mask)
         findings = {name: _to_native(finding, registration, native.grid) for name, finding in findings.items()}
     note = (
         f"This scan was registered to the controls (quality {registration.quality:.2f} out of 1). "

@@ -1,7 +1,7 @@
 """The folder that `evaluate` and `predict` write: who may write to it, and its tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,12 +20,13 @@ from uad_lightning.runs.weights import Weights
 
 Kind = Literal["evaluation", "prediction"]
 
-IDENTITY, SCANS, WORK = "results.json", "scans.tsv", ".work"
+IDENTITY, SCANS, BY_LABEL, WORK = "results.json", "scans.tsv", "label_metrics.tsv", ".work"
 OWN_NAMES = (
     "metrics.tsv",
     "summary.tsv",
     "clusters.tsv",
     SCANS,
+    BY_LABEL,
     "report.html",
     "reports",
     "maps",
@@ -35,38 +36,40 @@ OWN_NAMES = (
 )
 METRICS = (*VOXEL_METRICS, "prevalence", "lesion_outside_mask", *DETECTION_METRICS)
 SHARES = ("controls_flagged", "patients_flagged")
-CLUSTER_COLUMNS = (
-    *("participant_id", "session_id", "detector", "rank", "volume_ml"),
-    *("x_mm", "y_mm", "z_mm", "region", "peak_score", "mean_score", "above_threshold"),
-)
+SUMMARY_KEYS = ("detector", "scope", "site", "label", "defect")
+"""The columns that say what a row of the summary is about."""
+LABEL_SCOPES = {"overall": "label", "site": "label_site"}
 
 
 @dataclass(frozen=True)
 class Results:
-    """What is in `folder`: the rows of `metrics.tsv`, `summary.tsv` and `clusters.tsv`."""
+    """What is in `folder`: the rows of `metrics.tsv`, `summary.tsv`, `clusters.tsv` and `label_metrics.tsv`."""
 
     folder: Path
     rows: list[dict[str, Any]]
     summary: list[dict[str, Any]]
     clusters: list[dict[str, Any]]
+    label_rows: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class ResultsFolder:
     """An evaluation is of one cohort, which may grow. Predictions add up, scan by scan.
 
-    `scans` holds the digest of each scan that this command scores.
+    `scans` holds the digest of each scan that this command scores. They are all `pictures`, or all volumes.
     """
 
     path: Path
     kind: Kind
     scans: dict[str, str]
+    pictures: bool = False
 
     @classmethod
     def claim(cls, path: Path, kind: Kind, run: Run, weights: Weights, records: Sequence[ScanRecord]) -> Self:
         """Refuses a folder in which these results would replace others."""
         digests = thread_map(scan_digest, records)
-        folder = cls(path, kind, {record.name: scan for record, scan in zip(records, digests, strict=True)})
+        scans = {record.name: scan for record, scan in zip(records, digests, strict=True)}
+        folder = cls(path, kind, scans, run.grid.is_picture)
         rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
         folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate})
@@ -74,11 +77,17 @@ class ResultsFolder:
             write_table(path / SCANS, records)
         return folder
 
+    @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        place = ("pixels", "column", "row") if self.pictures else ("volume_ml", "x_mm", "y_mm", "z_mm", "region")
+        return "participant_id", "session_id", "detector", "rank", *place, "peak_score", "mean_score", "above_threshold"
+
     def map(self, detector: str, name: str) -> Path:
         return self.path / "maps" / detector / f"{file_stem(name)}_anomaly.nii.gz"
 
     def reconstruction(self, name: str, channel: str) -> Path:
-        return self.path / "reconstructions" / f"{file_stem(name)}_{file_stem(channel)}.nii.gz"
+        suffix = "png" if self.pictures else "nii.gz"
+        return self.path / "reconstructions" / f"{file_stem(name)}_{file_stem(channel)}.{suffix}"
 
     def page(self, name: str) -> Path:
         return self.path / "reports" / f"{file_stem(name)}.html"
@@ -94,16 +103,28 @@ class ResultsFolder:
         """The results of this command's scans, and for predictions of the earlier ones too."""
         stored = self._entries()
         entries = [stored[name] for name in dict.fromkeys([*self.scans, *stored]) if name in stored]
-        rows, clusters = ([row for entry in entries for row in entry[key]] for key in ("rows", "clusters"))
+        rows, clusters, label_rows = (
+            [row for entry in entries for row in entry.get(key, ())] for key in ("rows", "clusters", "labels")
+        )
         by_group = [row | {f"{row['group']}s_flagged": row["flagged"]} for row in rows]
         columns = [*METRICS, *SHARES, *(name for name in FIDELITY_METRICS if any(name in row for row in rows))]
-        return Results(self.path, rows, summarise(by_group, columns), clusters)
+        summary = summarise(by_group, columns)
+        for label in sorted({row["label"] for row in label_rows}):
+            lines = summarise([row for row in label_rows if row["label"] == label], columns)
+            summary += [line | {"scope": LABEL_SCOPES[str(line["scope"])], "label": label} for line in lines]
+        return Results(self.path, rows, summary, clusters, label_rows)
 
     def write(self, results: Results) -> None:
         write_tsv(self.path / "metrics.tsv", results.rows)
-        write_tsv(self.path / "clusters.tsv", results.clusters, CLUSTER_COLUMNS)
+        write_tsv(self.path / "clusters.tsv", results.clusters, self.cluster_columns)
         if self.kind == "evaluation":
-            write_tsv(self.path / "summary.tsv", results.summary)
+            columns = dict.fromkeys(column for row in results.summary for column in row)
+            keys = dict.fromkeys(key for key in SUMMARY_KEYS if key in columns)
+            write_tsv(self.path / "summary.tsv", results.summary, list(keys | columns))
+        if results.label_rows:
+            write_tsv(self.path / BY_LABEL, results.label_rows)
+        else:
+            (self.path / BY_LABEL).unlink(missing_ok=True)
 
     def _entries(self) -> dict[str, Any]:
         entries = map(read_json, sorted(path for path in self.path.glob("reports/*.json") if DRAFT not in path.name))

@@ -9,13 +9,12 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from uad_lightning.core import aal
+from uad_lightning.core.exclusion import BRAIN_STEM
 from uad_lightning.core.geometry import Grid
 from uad_lightning.postprocess.clusters import central, members
 from uad_lightning.postprocess.region_names import readable
 
 PEAK_MM, SEARCH_MM = 10, 30
-BRAIN_STEM = ((-15, -46, -75), (15, -12, -10))
-"""The corners of a box, in MNI millimetres, within which what AAL3 leaves unlabelled is the brain stem."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +26,7 @@ class Atlas:
     @classmethod
     def for_brain(cls, mask: np.ndarray, grid: Grid) -> Self | None:
         """`None` unless `mask` `[z, y, x]` covers the atlas's brain in world coordinates. Headers are not trusted."""
-        return cls(grid) if aal.overlap(mask, grid) >= aal.MIN_DICE else None
+        return cls(grid) if not grid.is_picture and aal.overlap(mask, grid) >= aal.MIN_DICE else None
 
     def regions(self, labels: np.ndarray, scores: np.ndarray) -> dict[int, str]:
         """For each rank, the place of its voxels around the peak, whose coordinates a report gives beside the name."""

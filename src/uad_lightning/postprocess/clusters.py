@@ -66,6 +66,7 @@ def describe_clusters(
                 peak_zyx=(k, j, i),
                 peak_xyz_mm=(x, y, z),
                 region=(regions or {}).get(number),
+                voxels=len(values),
             )
         )
     return clusters

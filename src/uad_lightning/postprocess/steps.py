@@ -25,6 +25,8 @@ VOLUME_TOLERANCE = 1e-5
 class Postprocess:
     """What happens to every score map, a control's as much as a patient's. Maps and masks are `[z, y, x]`.
 
+    For pictures, a millimetre is a pixel of the run's grid.
+
     Args:
         smoothing_mm: The σ of a Gaussian filter that averages over brain voxels only. 0 is none.
         median_size: The odd side, in voxels, of a median filter that runs before it. 1 is none.
@@ -47,8 +49,14 @@ class Postprocess:
                 f"postprocess.median_size is {self.median_size}. Choose an odd number from 1 to {MAX_MEDIAN_SIZE}."
             )
 
+    def check(self, grid: Grid) -> None:
+        """Refuse what cannot be done on `grid`."""
+        if self.exclude_csf and grid.is_picture:
+            raise UserError("postprocess.exclude_csf is for brain scans, but these are 2D pictures. Set it to false.")
+
     def filter(self, scores: np.ndarray, scan: Scan, channels: Sequence[str], tissue: np.ndarray | None) -> np.ndarray:
         """The final float32 map. Voxels that are excluded, outside the mask or not finite get its lowest score."""
+        self.check(scan.grid)
         scores = scores.astype(np.float32)
         kept = scan.mask & np.isfinite(scores)
         if not kept.any():

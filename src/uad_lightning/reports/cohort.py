@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.pipeline.batch import Batch
+from uad_lightning.pipeline.pooling import pooled_rows
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.reports.pages import render
@@ -37,7 +39,8 @@ THRESHOLD_TITLES = {
     "lesion_precision": "Clusters on lesions",
     "false_clusters": "False clusters per scan",
 }
-FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM", "healthiness": "Healthiness"}
+POOLED_TITLES = VOXEL_TITLES | {"image_auroc": "Image AU ROC"}
+FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
 
 
 def scan_name(row: Mapping[str, Any]) -> str:
@@ -57,6 +60,8 @@ def score_and_report(
 
     faults = Batch(scorer, folder, present, register).score(records, worker)
     results = folder.collect()
+    if folder.pictures and folder.kind == "evaluation":
+        results = replace(results, summary=results.summary + pooled_rows(folder, records, scorer.run.reader, worker))
     if worker.rank == 0 and results.rows:
         folder.write(results)
         if scorer.note:
@@ -78,6 +83,11 @@ def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: Res
             picture = base64.b64encode(folder.picture(name).read_bytes()).decode()
         link = quote(folder.page(name).relative_to(folder.path).as_posix())
         cards.append(row | {"name": name, "link": link, "picture": picture})
+
+    def summary(*scopes: str) -> list[dict[str, Any]]:
+        rows = results.summary if folder.kind == "evaluation" else []
+        return [row for scope in scopes for row in rows if row["scope"] == scope]
+
     page = render(
         "cohort.html",
         model=model,
@@ -86,9 +96,14 @@ def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: Res
         rate=scorer.run.config.evaluation.false_alarm_rate,
         note=scorer.note,
         cards=cards,
-        summary=sorted(results.summary, key=lambda row: row["scope"]) if folder.kind == "evaluation" else [],
+        pictures=folder.pictures,
+        held_out=scorer.run.holds_out,
+        summary=summary("overall", "site"),
+        by_label=summary("label", "label_site"),
+        pooled=summary("pooled", "pooled_defect"),
+        pooled_titles=POOLED_TITLES,
         voxel_titles=VOXEL_TITLES,
-        fidelity_titles=FIDELITY_TITLES,
+        fidelity_titles=FIDELITY_TITLES | ({} if folder.pictures else {"healthiness": "Healthiness"}),
         threshold_titles=THRESHOLD_TITLES,
     )
     write_text(folder.path / PAGE, page)

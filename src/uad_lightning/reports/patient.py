@@ -6,6 +6,7 @@ A volume travels as one byte per voxel, cropped to the brain and deflated. Byte 
 import base64
 import hashlib
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ import numpy as np
 from uad_lightning.core.files import write_text
 from uad_lightning.core.findings import Finding, ScanResult
 from uad_lightning.core.geometry import Grid, Region
+from uad_lightning.data.pictures import resize, resize_marks
 from uad_lightning.reports.pages import render
+from uad_lightning.reports.pictures import white_level
 
 SCORE_KNOTS = (0, 40, 200, 255)
 """The bytes of the lowest score, of the colour bar's two ends, and of the highest score."""
@@ -22,10 +25,14 @@ WINDOW_PERCENTILES = (0.1, 99.7)
 WINDOW_SAMPLES = 20_000
 HEADROOM = 1.5
 """Intensities are kept up to this multiple of the first window, so that a wider one resolves bright lesions."""
+MAX_PICTURE_SIDE = 1024
 
 
 def write_patient_page(path: Path, result: ScanResult, model: str, cohort_link: str) -> None:
     """Write a page that needs no other file. `cohort_link` is a URL, relative to `path`."""
+    own_grid = result.scan.grid
+    if own_grid.is_picture and max(own_grid.shape) > MAX_PICTURE_SIDE:
+        result = _shrunk(result, own_grid.fitted(MAX_PICTURE_SIDE))
     scan = result.scan
     box = Region.of(scan.mask if result.lesion is None else np.logical_or(scan.mask, result.lesion)).box
     brain, corner = np.ascontiguousarray(scan.mask[box]), [side.start for side in box]
@@ -34,7 +41,8 @@ def write_patient_page(path: Path, result: ScanResult, model: str, cohort_link: 
         "corner": corner,
         "affine": scan.grid.affine[:3].tolist(),
         "voxelSize": scan.grid.voxel_size.tolist(),
-        "channels": [_channel(image[box], brain) for image in scan.image],
+        "picture": own_grid.is_picture,
+        "channels": _colours(scan.image) if own_grid.is_picture else [_channel(one[box], brain) for one in scan.image],
         "detectors": [_detector(finding, box, brain) for finding in result.findings.values()],
         "lesion": None if result.lesion is None else _pack(result.lesion[box] != 0),
     }
@@ -44,12 +52,39 @@ def write_patient_page(path: Path, result: ScanResult, model: str, cohort_link: 
         result=result,
         model=model,
         cohort_link=cohort_link,
+        grid=own_grid,
         tilt=_tilt_degrees(scan.grid),
         volumes=volumes,
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_text(path, page)
+
+
+def _shrunk(result: ScanResult, grid: Grid) -> ScanResult:
+    """A large picture on a coarser `grid`. Its clusters keep their sizes and coordinates."""
+    scan = result.scan
+
+    def shrink(finding: Finding) -> Finding:
+        clusters = []
+        for one in finding.clusters:
+            z, y, x = ((np.add(one.peak_zyx, 0.5) * grid.shape) // scan.grid.shape).astype(int).tolist()
+            clusters.append(replace(one, peak_zyx=(z, y, x)))
+        scores, labels = resize(finding.scores, grid), resize(finding.labels, grid)
+        return replace(finding, scores=scores, labels=labels, clusters=clusters)
+
+    return replace(
+        result,
+        scan=replace(scan, image=resize(scan.image, grid), mask=resize(scan.mask, grid), grid=grid),
+        findings={name: shrink(finding) for name, finding in result.findings.items()},
+        lesion=None if result.lesion is None else resize_marks(result.lesion, grid),
+    )
+
+
+def _colours(image: np.ndarray) -> list[dict[str, Any]]:
+    """A picture's channels, as its file has them."""
+    codes = np.clip(image * (255 / white_level(image)) + 0.5, 1, 255).astype(np.uint8)
+    return [{"voxels": _pack(colour), "white": 255} for colour in codes]
 
 
 def _channel(image: np.ndarray, brain: np.ndarray) -> dict[str, Any]:

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import Field
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid
 from uad_lightning.core.settings import Seed
+from uad_lightning.data.intensity import chosen_intensity
 from uad_lightning.data.module import CohortDataModule
 from uad_lightning.detectors import Detector
 from uad_lightning.models import Model
@@ -55,13 +58,24 @@ class Config:
     tracker: TrackerSettings = TrackerSettings()  # noqa: RUF009
     evaluation: EvaluationSettings = EvaluationSettings()
 
+    def on(self, grid: Grid) -> Self:
+        """With the defaults filled in that depend on whether the scans are volumes or pictures."""
+        settings = self.data.settings | {"intensity": chosen_intensity(self.data.settings["intensity"], grid)}
+        return replace(self, data=replace(self.data, settings=settings))
+
     def to_yaml(self) -> str:
         return yaml.safe_dump(dump(self), sort_keys=False, allow_unicode=True)
 
 
 def load_config(source: str | Path, overrides: Overrides | None = None, trust: bool = False) -> Config:
-    """The config of a preset or YAML file, with `overrides` on top."""
-    return resolve_config(sources.load(source), overrides, trust)
+    """The config of a preset or YAML file, or of several joined by `+`, with `overrides` on top."""
+    return resolve_config(load_layers(source), overrides, trust)
+
+
+def load_layers(source: str | Path) -> sources.Tree:
+    """`jeanzad+protocols/wmh-t1` is the first, under the second's own settings: not those that it `extends`."""
+    first, *layers = [str(source)] if Path(source).is_file() else str(source).split("+")
+    return reduce(sources.merge, (sources.load(layer, inherit=False) for layer in layers), sources.load(first))
 
 
 def resolve_config(tree: sources.Tree, overrides: Overrides | None, trust: bool) -> Config:

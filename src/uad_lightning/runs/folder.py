@@ -86,6 +86,7 @@ class Run:
     @classmethod
     def start(cls, path: Path, config: Config, records: Sequence[ScanRecord], grid: Grid) -> Self:
         """Make a run in `path`, or go on with the same one there. All ranks may call this at once."""
+        config = config.on(grid)
         with lock(path, "start"):
             if not (path / MANIFEST).exists():
                 write_json(path / MANIFEST, _new_manifest(records, grid))
@@ -106,6 +107,7 @@ class Run:
                 raise UserError(f"{path} is not a run, and a run would overwrite its {taken[0]}. Choose another --out.")
             return None
         manifest = read_versioned(path / MANIFEST)
+        config = config.on(Grid.from_json(manifest["grid"]))
         stored = resolve_config(sources.read_yaml(path / CONFIG), None, trust) if (path / CONFIG).exists() else config
         changes = list(_differences(dump(stored), dump(config)))
         if manifest["subjects"] != _subjects_digest(records):
@@ -157,7 +159,7 @@ class Run:
 
     @cached_property
     def reader(self) -> ScanReader:
-        return self.config.data.build().reader
+        return self.config.data.build().reader.on(self.grid)
 
     @cached_property
     def reference(self) -> Reference:
@@ -176,6 +178,11 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.manifest["finished"]
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether it has any control in `val` or `calibration`."""
+        return any(self.manifest["controls"][split] != _subjects_digest([]) for split in ("val", "calibration"))
 
     @property
     def best_checkpoint(self) -> Path:

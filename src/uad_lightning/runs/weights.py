@@ -12,14 +12,22 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import atomic
 from uad_lightning.core.geometry import Grid
 from uad_lightning.models import Model
+from uad_lightning.models.fixed import FixedModel
 from uad_lightning.runs.config import Config
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import lock
 
 
 def build_model(config: Config, channels: int, grid: Grid) -> Model:
-    """An untrained model, sized for the data."""
-    return config.model.build(input_shape=config.data.build().input_shape(channels, grid))
+    """An untrained model, sized for `channels` columns of scans on `grid`. A config that cannot use them is refused."""
+    config.postprocess.check(grid)
+    shape = config.data.build().input_shape(grid.colours or channels, grid)
+    if grid.is_picture and len(shape) > 3 and not issubclass(config.model.kind, FixedModel):
+        raise UserError(
+            f"This config trains {config.model.kind.__name__} on 3D volumes, but the scans are 2D pictures. "
+            "Choose a preset that works on slices or 2D patches, such as sae."
+        )
+    return config.model.build(input_shape=shape)
 
 
 def store_fixed(run: Run, model: Model) -> None:

@@ -9,21 +9,18 @@ from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.checks import check_scans, own_reference, training_faults
-from uad_lightning.data.images import read_volume
-from uad_lightning.data.intensity import Intensity
+from uad_lightning.data.images import is_picture_path, read_volume
 from uad_lightning.data.scans import ScanReader
 from uad_lightning.data.table import salvage_table
 from uad_lightning.reports.contact_sheet import SIGNATURE, ContactSheet, draw_sheet, write_sheet
+from uad_lightning.reports.picture_sheet import write_picture_sheet
 from uad_lightning.runs.schema import resolve
 from uad_lightning.runs.sources import nest
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Reading(ScanReader):
     channels: tuple[str, ...] | None = None
-    intensity: Intensity = "median"
-    lesion_labels: tuple[int, ...] | None = None
-    ignore_labels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,11 +34,11 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
     Args:
         table: The subjects table.
         out: The contact sheet, an HTML file. By default it lies beside the table.
-        overrides: Any of data.channels, data.intensity, data.lesion_labels and data.ignore_labels.
+        overrides: data.channels, and the settings by which scans are read, such as data.intensity and
+            data.lesion_labels.
     """
-    table, settings = Path(table), resolve(_Settings, nest(overrides or {})).data
-    reader = ScanReader(settings.intensity, settings.lesion_labels, settings.ignore_labels)
-    records, faults = salvage_table(table, settings.channels)
+    table, reader = Path(table), resolve(_Settings, nest(overrides or {})).data
+    records, faults = salvage_table(table, reader.channels)
     out = table.with_name(f"{table.stem}_check.html") if out is None else Path(out)
     _require_replaceable(out)
     if records and all(record.group is None for record in records):
@@ -49,7 +46,8 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
     # A table of new scans needs no group, and a faulty cell in that column is listed already.
     faults += training_faults([replace(record, group=record.group or "control") for record in records])
     scans = [record for record in records if record.channels]
-    sheet = draw_sheet(scans)
+    pictures = 2 * sum(any(map(is_picture_path, record.channels.values())) for record in scans) > len(scans)
+    sheet = ContactSheet() if pictures else draw_sheet(scans)
     if mirrored := [card.record.name for card in sheet.cards if card.mirrored]:
         log.warning("These scans match the cohort better in a mirror. Check left and right: %s", ", ".join(mirrored))
     faults = [*_grid_faults(table, sheet), *faults, *_original_faults(records)]
@@ -63,13 +61,17 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
     except UserError as error:
         message = str(error)
     try:
-        write_sheet(out, table, sheet, message)
+        if pictures:
+            write_picture_sheet(out, table, scans, reader, message)
+        else:
+            write_sheet(out, table, sheet, message)
     except OSError as error:
         unwritten = f"{out} cannot be written ({error.strerror}). Choose another --out."
         raise UserError("\n".join(filter(None, [message, unwritten]))) from error
     if message:
         raise UserError(f"{message}\nThe contact sheet is {out}")
-    log.info("%s: no faults in %d scans. Look through the contact sheet for misalignment.", table, len(records))
+    sought = "wrong masks and faulty controls" if pictures else "misalignment"
+    log.info("%s: no faults in %d scans. Look through the contact sheet for %s.", table, len(records), sought)
     return out
 
 

@@ -35,7 +35,7 @@ def predict(
 
     Args:
         run: A finished run folder.
-        scans: Image files, for a run with one channel. Results are named after them.
+        scans: Image files, for a run with one channel or on pictures. Results are named after them.
         out: The folder to write to. Later calls add their scans to it.
         subjects: A subjects table instead of `scans`, for several channels or own brain masks. All rows are scored.
         register: The scans are raw: bring them to the run's controls, and return the maps in each scan's own space.
@@ -50,6 +50,8 @@ def predict(
     records = read_table(Path(subjects), opened.channels, LABELS) if subjects else _records_of(files, opened.channels)
     scorer = Scorer(opened, Weights.load(opened, opened.best_checkpoint), opened.detectors, trust)
     if register:
+        if opened.grid.is_picture:
+            raise UserError(f"--register is for 3D brain scans, but {run} was trained on 2D pictures. Leave it out.")
         check_files(subjects or "The input", records)
     else:
         opened.check(subjects or "The input", records)

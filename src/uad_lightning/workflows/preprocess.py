@@ -10,6 +10,7 @@ from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.files import reserve
 from uad_lightning.core.progress import log, track
 from uad_lightning.core.tsv import write_tsv
+from uad_lightning.data.checks import require_volumes
 from uad_lightning.data.images import image_digest, write_volume
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.registration import extras
@@ -55,8 +56,9 @@ def preprocess(
     if jobs is not None and jobs < 1:
         raise UserError(f"jobs is {jobs}. Choose 1 or more, or leave it out to use every core.")
     recipe, folder = Recipe(registration, bias_correction), Path(out).absolute()
-    extras.require("ants")
     records = read_table(Path(table), [channels] if isinstance(channels, str) else channels)
+    require_volumes(records, "`uad preprocess`")
+    extras.require("ants")
     names = list(records[0].channels)
     given = [Path(path) for path in (table, template, suvr_region) if path is not None]
     _protect_inputs(folder, [*given, *(path for record in records for path in image_paths(record).values())])

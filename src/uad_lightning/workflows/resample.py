@@ -12,7 +12,7 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.checks import check_files
+from uad_lightning.data.checks import check_files, require_volumes
 from uad_lightning.data.scans import read_brain_mask
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.registration.inputs import RawScan
@@ -47,6 +47,7 @@ def resample(
     if (voxel_size is None) == (shape is None):
         raise UserError("Give either --voxel-size or --shape.")
     records, folder = read_table(Path(table), channels), Path(out).absolute()
+    require_volumes(records, "`uad resample`")
     check_files(table, records)
     grid = _new_grid(next(iter(RawScan.read(records[0]).channels.values())).grid, voxel_size, shape)
     shared = None if mask is None else _shared_mask(mask, grid)

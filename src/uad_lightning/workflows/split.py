@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from uad_lightning.core.errors import UserError
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.splits import MIN_CALIBRATION, SPLITS, assign_folds, assign_splits
@@ -21,9 +23,12 @@ def split(
         folds: Write this many tables, named after `out`, so that each control is tested exactly once.
         seed: Chooses the split.
         shares: The controls' proportions in train, val, calibration and test. With folds, only the first three.
+            Without folds, three numbers keep the table's own test rows, and divide the others.
     """
     records, out = read_unsplit(Path(table)), Path(out)
-    if folds is None:
+    if folds is None and shares is not None and len(shares) == len(SPLITS) - 1:
+        tables = {out: _around_tests(Path(table), records, seed, shares)}
+    elif folds is None:
         tables = {out: assign_splits(records, seed, shares)}
     else:
         parts = enumerate(assign_folds(records, folds, seed, shares), start=1)
@@ -38,6 +43,14 @@ def split(
     for path, part in tables.items():
         _describe(path, part)
     return out if folds is None else list(tables)
+
+
+def _around_tests(table: Path, records: Sequence[ScanRecord], seed: int, shares: Sequence[float]) -> list[ScanRecord]:
+    tested = {record.participant_id for record in read_unsplit(table, ignored=()) if record.split == "test"}
+    if not tested:
+        raise UserError(f"--shares is three numbers, which keeps a table's test rows, but {table} has none. Give four.")
+    others = iter(assign_splits([one for one in records if one.participant_id not in tested], seed, [*shares, 0]))
+    return [replace(one, split="test") if one.participant_id in tested else next(others) for one in records]
 
 
 def _describe(path: Path, records: Sequence[ScanRecord]) -> None:

@@ -65,5 +65,9 @@ class Mvtec:
                 facts["category"] = category[0]
             listing.files.append(File(path, name, None, role, {}, facts))
             categories.update(category)
+        listing.note(
+            "This layout holds no pictures out for validation or calibration, so a run sets no threshold. "
+            "`uad split TABLE --shares 6 1 3 --out NEW` takes them from the training pictures."
+        )
         if len(categories) > 1:
             listing.note("The table mixes categories. For a model of one, index its folder:", *sorted(categories))

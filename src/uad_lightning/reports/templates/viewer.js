@@ -1,4 +1,5 @@
 // Draws the volumes that patient.py packs. Voxels are [z, y, x], towards superior, anterior and right.
+// A 2D picture is one axial slice, which the radiological convention shows upright.
 "use strict";
 
 const [Z, Y, X] = [0, 1, 2];
@@ -14,7 +15,7 @@ const themeColour = (name) => getComputedStyle(document.documentElement).getProp
 const data = JSON.parse(byId("volumes").textContent);
 const { shape, corner, voxelSize } = data;
 const strides = [shape[Y] * shape[X], shape[X], 1];
-const fieldMm = FIELD_MARGIN * Math.max(...shape.map((side, axis) => side * voxelSize[axis]));
+const fieldMm = (data.picture ? 1 : FIELD_MARGIN) * Math.max(...shape.map((side, axis) => side * voxelSize[axis]));
 const controls = byId("controls").elements;
 const sections = [...document.querySelectorAll(".finding")];
 const cursor = shape.map((side) => side >> 1);
@@ -118,7 +119,7 @@ class Plane {
 
   /** A mouse's notch is one slice, and a touchpad's small moves add up to one. */
   wheel(event) {
-    if (event.ctrlKey) return;
+    if (event.ctrlKey || data.picture) return;
     event.preventDefault();
     this.wheeled += event.deltaY * (event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : WHEEL_PIXELS_PER_SLICE);
     if (Math.abs(this.wheeled) < WHEEL_PIXELS_PER_SLICE) return;
@@ -158,9 +159,8 @@ class Plane {
     const context = canvas.getContext("2d");
     context.fillRect(0, 0, side, side);
 
-    const image = this.slice(data.channels[controls.channel.value].voxels);
     const labels = this.slice(detector().labels);
-    this.paint(context, (i) => greys[image[i]], 1, true);
+    this.paint(context, this.imagePixels(greys), 1, true);
     if (controls.overlay.value !== "off") {
       const scores = this.slice(detector().scores);
       const whole = controls.overlay.value === "map";
@@ -172,7 +172,15 @@ class Plane {
       this.stroke(context, this.outline(this.slice(data.lesion)), themeColour("--lesion"));
     }
     if (controls.crosshair.checked) this.stroke(context, this.crosshair(), "rgb(255 255 255 / 55%)");
-    this.annotate();
+    if (!data.picture) this.annotate();
+  }
+
+  /** The pixel at each index of the slice: the chosen channel's grey, or one byte from each of a picture's colours. */
+  imagePixels(greys) {
+    const shown = data.picture ? data.channels : [data.channels[controls.channel.value]];
+    const [first, green, blue] = shown.map((channel) => this.slice(channel.voxels));
+    if (!green) return (i) => greys[first[i]];
+    return (i) => (greys[first[i]] & 0xff) | (greys[green[i]] & 0xff00) | (greys[blue[i]] & 0xffff0000);
   }
 
   paint(context, pixelAt, opacity, smooth) {
@@ -275,7 +283,8 @@ function scoreText(cluster) {
 function describeCursor() {
   const world = data.affine.map((row) => cursor.reduce((mm, index, i) => mm + row[i] * (index + corner[i]), row[3]));
   const coordinates = world.map((mm, axis) => `${"xyz"[axis]} ${mm.toFixed(1).replace(/^-0\.0$/, "0.0")}`);
-  byId("position").textContent = `${coordinates.join(", ")} mm`;
+  const [column, row] = world.map((mm) => Math.abs(Math.round(mm)));
+  byId("position").textContent = data.picture ? `Column ${column}, row ${row}` : `${coordinates.join(", ")} mm`;
   const { labels, clusters } = detector();
   const rank = labels[offsetOf(cursor)];
   const index = clusters.findIndex((cluster) => cluster.rank === rank);
@@ -325,7 +334,8 @@ async function start() {
     ...data.channels.map((channel) => replace(channel, "voxels")),
     ...data.detectors.flatMap((one) => [replace(one, "scores"), replace(one, "labels")]),
   ]);
-  planes.push(new Plane("axial", Z, Y, X), new Plane("coronal", Y, Z, X), new Plane("sagittal", X, Z, Y));
+  planes.push(new Plane("axial", Z, Y, X));
+  if (!data.picture) planes.push(new Plane("coronal", Y, Z, X), new Plane("sagittal", X, Z, Y));
   sections.forEach((section, index) => {
     const body = section.querySelector("tbody");
     if (body) listenToTable(body, data.detectors[index].clusters);
