@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import wandb
 import yaml
@@ -104,6 +105,9 @@ def test_one_offline_run_holds_the_values_of_the_local_files(studied):
     values, summary = logged(studied), read_rows(studied / "evaluation/summary.tsv")
     assert values["evaluation/default/aupr"] == pytest.approx(float(summary[0]["aupr_mean"]))
     assert [row["site"] for row in values["evaluation/sites"]] == ["(all)", "north", "south"]
+    for curve in ("roc", "pr", "pro"):
+        x, y = ([row[f"{curve}_{axis}"] for row in values["evaluation/curves"]] for axis in "xy")
+        assert np.trapezoid(y, x) == pytest.approx(float(summary[0][f"au{curve}_mean"]), abs=0.01)
 
 
 def test_by_default_every_panel_is_fed_but_those_about_subjects(studied, server):
@@ -160,7 +164,12 @@ def test_a_method_is_its_settings_but_for_the_seed_the_data_and_the_machine():
 
     assert method() == method(seed=3, **{"data.subjects": "b.tsv", "trainer.devices": 2, "tracker.name": "x"})
     assert method() != method(**{"model.similarity_weight": 1})
-    assert method(**{"tracker.method": "mine"}) == "mine"
+    assert method(**{"tracker.method": "mine"}) == method(**{"tracker.name": "mine/seed-0/fold-1"}) == "mine"
+
+
+def test_a_path_among_a_models_settings_is_withheld():
+    config = load_config("padim", {"data.subjects": "a.tsv", "model.weights_file": "/home/ada/net.safetensors"})
+    assert public_settings(config)["model"]["weights_file"] == public_settings(config)["data"]["subjects"] == "(a path)"
 
 
 @pytest.mark.parametrize("call", ["init", "Run.define_metric", "Run.log", "Table", "Image", "Run.finish"])

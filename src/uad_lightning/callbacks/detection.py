@@ -7,6 +7,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.progress import log
 from uad_lightning.pipeline.fitting import CohortLoader, fit_detectors
+from uad_lightning.pipeline.mean_curves import mean_curves
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.reports.cohort import scan_name, score_and_report
@@ -67,3 +68,5 @@ def log_results(tracker: Tracker, section: str, results: Results, folder: Result
     patients_first = sorted(results.rows, key=lambda row: row["group"] == "control")
     names = list(dict.fromkeys(map(scan_name, patients_first)))[:MAX_UPLOADED_SCANS]
     tracker.log_subject_pictures(f"{section}/maps", {name: folder.picture(name) for name in names})
+    reader = tracker.config.data.build().reader
+    tracker.log_tables(lambda: {f"{section}/curves": mean_curves(folder.path, reader)}, about_subjects=False)

@@ -49,7 +49,7 @@ class Tracker(Logger):
     version = None
 
     def __init__(self, config: Config, folder: Path, run_id: str, group: str) -> None:
-        self._config, self._folder, self._id, self._group = config, folder, run_id, group
+        self.config, self._folder, self._id, self._group = config, folder, run_id, group
         self._run: WandbRun | None = None
         self._held = ExitStack()
         self._enabled = config.tracker.mode != "disabled"
@@ -63,11 +63,11 @@ class Tracker(Logger):
 
     def log_tables(self, make: Callable[[], Mapping[str, Rows]], about_subjects: bool) -> None:
         """`make` gives tables by key. It is called only if they are wanted, and its failure counts as wandb's."""
-        if self._config.tracker.subject_data or not about_subjects:
+        if self.config.tracker.subject_data or not about_subjects:
             self._log(lambda wandb, run: {key: _table(wandb, run, key, rows) for key, rows in make().items() if rows})
 
     def log_subject_pictures(self, key: str, pictures: Mapping[str, Path]) -> None:
-        if self._config.tracker.subject_data:
+        if self.config.tracker.subject_data:
             self._log(lambda wandb, _: {key: [wandb.Image(one, caption=caption) for caption, one in pictures.items()]})
 
     def __enter__(self) -> "Tracker":
@@ -91,9 +91,9 @@ class Tracker(Logger):
 
     def _start(self, wandb: Any) -> "WandbRun":
         try:
-            self._run = run = self._open(wandb, self._config.tracker.mode)
+            self._run = run = self._open(wandb, self.config.tracker.mode)
         except Exception as error:
-            if self._config.tracker.mode != "online" or wandb.run:
+            if self.config.tracker.mode != "online" or wandb.run:
                 raise
             wandb.teardown()  # Its service keeps the failed run's id, and would silently drop a new run that has it.
             log.warning("wandb cannot go online (%s). Upload later with `uad sync %s`.", error, self._folder)
@@ -107,7 +107,7 @@ class Tracker(Logger):
         # Left to itself, wandb would ask for a key, and hold up training until it got one.
         if mode == "online" and not (wandb.run or wandb.login(prompt=False)):
             raise ConnectionError("nobody is logged in, or WANDB_MODE forbids it")
-        settings, config = self._config.tracker, public_settings(self._config)
+        settings, config = self.config.tracker, public_settings(self.config)
         return wandb.init(
             mode=mode,
             dir=self._folder,
@@ -118,7 +118,7 @@ class Tracker(Logger):
             entity=settings.entity,
             group=settings.group or self._group,
             job_type="train" if self._id == self._group else "evaluate",
-            name=settings.name or f"{settings.method or self._config.model.kind.__name__}-{self._id}",
+            name=settings.name or f"{settings.method or self.config.model.kind.__name__}-{self._id}",
             config=config,
             settings=wandb.Settings(**PRIVATE, **PATIENCE),
         )
@@ -136,7 +136,8 @@ def public_settings(config: Config) -> dict[str, Any]:
     settings = dump(config)
     recipe = {name: value for name, value in _leaves(settings).items() if not name.startswith(NOT_THE_METHOD)}
     del settings["tracker"]
-    method = config.tracker.method or f"{config.model.kind.__name__}-{digest(recipe)[:6]}"
+    named = config.tracker.method or (config.tracker.name or "").rpartition("/seed-")[0]
+    method = named or f"{config.model.kind.__name__}-{digest(recipe)[:6]}"
     return _without_paths(settings) | {"method": method}
 
 

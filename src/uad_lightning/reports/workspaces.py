@@ -13,6 +13,11 @@ SVM_TITLES = {
     "support_share": "Share of support vectors",
     "rho": "ρ",
 }
+CURVE_TITLES = {
+    "roc": "ROC: sensitivity against false-positive rate",
+    "pr": "PR: precision against recall",
+    "pro": "PRO: overlap per lesion against false-positive rate",
+}
 COMPARED = ("aupr", "auroc", "auroc30", "aupro", "aupro30", "best_dice")
 AT_THRESHOLD = ("controls_flagged", "patients_flagged", "dice", "lesion_sensitivity")
 MAX_RUNS = 50
@@ -70,6 +75,10 @@ def _results(section: str) -> dict[str, list[Any]]:
         "By site": [
             _chart("bar", f"{section}/sites", VOXEL_TITLES[name], label="site", value=f"{name}_mean")
             for name in COMPARED
+        ],
+        "Curves": [
+            _chart("line", f"{section}/curves", title, x=f"{name}_x", y=f"{name}_y")
+            for name, title in CURVE_TITLES.items()
         ],
         "Every detector": [wr.WeavePanelSummaryTable(table_name=f"{section}/summary")],
         "Subjects (with tracker.subject_data)": [

@@ -1,0 +1,135 @@
+"""`uad analyse`."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError, raise_faults, suggest
+from uad_lightning.core.files import digest, read_json, reserve
+from uad_lightning.core.progress import log, track
+from uad_lightning.core.protocols import SpatialEncoder
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.images import image_digest, read_volume
+from uad_lightning.data.scans import scan_digest
+from uad_lightning.data.table import read_table
+from uad_lightning.pipeline.latents import MIN_POINTS, PLOTS, LatentSamples
+from uad_lightning.pipeline.lesions import Annotated, Histograms, Row, is_annotated, lesion_rows, read_labels
+from uad_lightning.pipeline.results import IDENTITY, SCANS, ResultsFolder
+from uad_lightning.reports.analysis import OUTPUTS, Analysis, write_analysis
+from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run, read_versioned
+from uad_lightning.runs.sharing import exclusive
+from uad_lightning.runs.weights import Weights
+
+BINS_IN_CONTROLS = 50
+
+
+def analyse(
+    run: str | Path,
+    out: str | Path,
+    evaluation: str | Path | None = None,
+    patient: str | None = None,
+    umap: bool = True,
+    trust: bool = False,
+) -> Path:
+    """Plot lesions' scores against their size and intensity, intensities by label, and latents. Returns the page.
+
+    Args:
+        run: A run folder that has been evaluated.
+        out: The folder to write to.
+        evaluation: The `--out` of an evaluation of the run's best weights. By default, `evaluation` in the run.
+        patient: The scan whose latents are plotted by label. By default, that with the most labels and lesion.
+        umap: Make the plots of latents, which need umap-learn.
+        trust: Allow class paths from outside this package, whose code is then run.
+    """
+    opened, out = Run.open_finished(Path(run), None, trust), Path(out)
+    if opened.grid.shape[0] == 1:
+        raise UserError(f"{run} is a run on 2D images, and these analyses are of lesions in 3D. Use `uad compare`.")
+    weights = Weights.load(opened, opened.best_checkpoint)
+    folder = ResultsFolder(Path(evaluation or opened.path / EVALUATION_FOLDERS["test"]), "evaluation", {})
+    scored = _scored(opened, weights, folder)
+    records, notes = list(filter(is_annotated, scored)), []
+    if not records:
+        raise UserError(f"{folder.path} has no control and no lesion mask. Evaluate a table with a lesion column.")
+    if len(records) < len(scored):
+        notes.append(f"Patients with no lesion mask are left out: {len(scored) - len(records)} of the scans.")
+    if patient is not None and patient not in (masked := [record.name for record in records if record.lesion]):
+        raise UserError(f"--patient {patient} is not a scan with a lesion mask. {suggest(patient, masked)}")
+    detectors = [row["detector"] for row in read_json(folder.entry(records[0].name))["rows"]]
+    raise_faults(folder.path, (fault for record in records for fault in _faults(folder, record, detectors)))
+
+    model, samples = weights.model, None
+    if not isinstance(model, SpatialEncoder):
+        notes.append(f"{type(model).__name__} has no latent for each voxel, so there are no UMAP plots.")
+    elif umap and find_spec("umap") is None:
+        raise UserError(
+            "The plots of latents need umap-learn, which is not installed. Leave them out with --no-umap, or install "
+            'it from a clone of uad_lightning: pip install ".[studies]"'
+        )
+    elif umap:
+        samples = LatentSamples.plan(model, records, opened.reference, patient)
+    inputs = [[one.name, scan_digest(one), one.lesion and image_digest(one.lesion)] for one in records]
+    reserve(out / "analysis.json", {"of": digest([weights.digest, inputs]), "patient": patient, "umap": umap}, OUTPUTS)
+    with exclusive(out):
+        lesions, histograms = _measure(opened, folder, records, detectors, samples)
+        if not lesions:
+            notes.append("No scan has a lesion inside its brain mask, so only healthy tissue is shown.")
+        latents = _project(samples, notes) if samples else {}
+        for note in notes:
+            log.warning("%s", note)
+        kind = type(model).__name__
+        return write_analysis(out, Analysis(kind, opened.channels, len(records), lesions, histograms, latents, notes))
+
+
+def _scored(run: Run, weights: Weights, folder: ResultsFolder) -> list[ScanRecord]:
+    if not all((folder.path / name).is_file() for name in (IDENTITY, SCANS, "summary.tsv")):
+        raise UserError(
+            f"{folder.path} holds no finished evaluation. Run `uad evaluate {run.path}`, or name the folder of one "
+            "with --evaluation."
+        )
+    if read_versioned(folder.path / IDENTITY)["weights"] != weights.digest:
+        raise UserError(f"{folder.path} was scored with other weights than the best of {run.path}. Give its own run.")
+    records = read_table(folder.path / SCANS, run.channels)
+    if left := [record.name for record in records if not folder.entry(record.name).is_file()]:
+        raise UserError(f"{folder.path} has no result for {left[0]}. Repeat its `uad evaluate` command.")
+    return records
+
+
+def _faults(folder: ResultsFolder, record: ScanRecord, detectors: Sequence[str]) -> list[str]:
+    if read_json(folder.entry(record.name))["scan"] != scan_digest(record):
+        return [f"the scan of {record.name} has changed since it was scored. Restore it, or evaluate it again."]
+    maps = (folder.map(detector, record.name) for detector in detectors)
+    return [f"{path} is missing. Repeat the `uad evaluate` command." for path in maps if not path.is_file()]
+
+
+def _measure(
+    run: Run, folder: ResultsFolder, records: Sequence[ScanRecord], detectors: list[str], samples: LatentSamples | None
+) -> tuple[list[Row], list[Row]]:
+    def read(record: ScanRecord) -> tuple[Annotated, list[Row]]:
+        scan = run.reader.scan(run.reference.adopt(record))
+        one = Annotated(record, scan, read_labels(record, scan.mask, scan.grid))
+        maps = {name: read_volume(folder.map(name, record.name)).data for name in detectors if one.labels.any()}
+        return one, list(lesion_rows(one, run.channels, maps))
+
+    spans = np.ptp(run.reference.means[:, run.reference.mask], axis=1).tolist()
+    widths = {name: float(f"{span / BINS_IN_CONTROLS:.1g}") for name, span in zip(run.channels, spans, strict=True)}
+    lesions, histograms = [], Histograms(widths)
+    for one, rows in track(thread_map(read, records), "Measuring scans", len(records)):
+        lesions += rows
+        histograms.add(one)
+        if samples:
+            samples.add(one)
+    return lesions, histograms.rows()
+
+
+def _project(samples: LatentSamples, notes: list[str]) -> dict[str, list[Row]]:
+    log.info("UMAP compiles itself first, which can take a minute.")
+    projected = {plot: samples.projected(plot) for plot in track(PLOTS, "Projecting latents", len(PLOTS))}
+    notes += [
+        f"The UMAP plot by {plot} needs {MIN_POINTS} points, and would have {len(samples.rows[plot])}."
+        for plot in PLOTS
+        if not projected[plot]
+    ]
+    return {plot: rows for plot, rows in projected.items() if rows}
