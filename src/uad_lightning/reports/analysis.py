@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps, rc_context
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -98,12 +99,17 @@ def _panels(titles: Sequence[str], x: str, y: str, shared: bool = True) -> tuple
 
 
 def _legend(figure: Figure) -> Figure:
-    found = {}
+    found: dict[str, Artist] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         found |= dict(zip(labels, handles, strict=True))
     figure.legend(
-        found.values(), found, loc="outside lower center", ncols=min(len(found), 4), frameon=False, markerscale=1.7
+        list(found.values()),
+        list(found),
+        loc="outside lower center",
+        ncols=min(len(found), 4),
+        frameon=False,
+        markerscale=1.7,
     )
     return figure
 
@@ -174,8 +180,8 @@ def _projections(plot: str, rows: list[Row], colours: dict[str, str]) -> Figure:
         panel.set(xticks=[], yticks=[])
         for name, (colour, own) in groups.items():
             if own:
-                places = ([row[key] for row in own] for key in (x, y))
-                panel.scatter(*places, s=45 if few else 11, color=colour, alpha=0.8, lw=0, label=name)
+                across, up = ([row[key] for row in own] for key in (x, y))
+                panel.scatter(across, up, s=45 if few else 11, color=colour, alpha=0.8, lw=0, label=name)
         for row in rows if few and plot == "location" else ():
             panel.annotate(scan_name(row), (row[x], row[y]), (4, 3), textcoords="offset points", fontsize=7)
     return _legend(figure)

@@ -64,7 +64,7 @@ def _training() -> dict[str, list[Any]]:
 def _results(section: str) -> dict[str, list[Any]]:
     def bars(title: str, metric: str, *others: str) -> Any:
         keys = [f"{section}/default/{metric}", *(f"{section}/{other}" for other in others)]
-        return wr.BarPlot(title=title, metrics=keys, groupby_aggfunc="mean", groupby_rangefunc="stddev")
+        return wr.BarPlot(title=title, metrics=[*keys], groupby_aggfunc="mean", groupby_rangefunc="stddev")
 
     return {
         "By method": [
