@@ -51,7 +51,7 @@ def run_anomalib(**given: np.ndarray) -> dict[str, np.ndarray]:
 
 def rows() -> Iterator[Row]:
     torch.manual_seed(0)
-    model, detector = ResNetFeatures((3, SIDE, SIDE), backbone=BACKBONE, centred=False), PaDiM()
+    model, detector = ResNetFeatures((3, SIDE, SIDE), backbone=BACKBONE), PaDiM()
     model.prepare_data()
     (train, test), grid = textures(), Grid((1, SIDE, SIDE), np.eye(4))
     peer = run_anomalib(train=train, test=test, chosen=model.chosen.numpy())

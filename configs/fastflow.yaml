@@ -3,9 +3,9 @@ model:
   class_path: uad_lightning.models.FastFlow
 data:
   class_path: uad_lightning.data.SliceDataModule
-  batch_size: 8
+  batch_size: 4
   steps_per_epoch: 100
-  validation_steps: 8
+  validation_steps: 10
 detectors:
   default: own
 trainer:

@@ -5,4 +5,8 @@ model:
 data:
   class_path: uad_lightning.data.SliceDataModule
 detectors:
-  default: pooled
+  default:
+    class_path: uad_lightning.detectors.Pooled
+    estimator:
+      class_path: uad_lightning.detectors.OneClassSVM
+      standardize: false  # it would magnify the channels that hardly ever fire

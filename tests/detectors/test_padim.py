@@ -16,17 +16,17 @@ PLANE = (10, 15)
 class Listed:
     """Gives the feature map whose number fills the slice, on a ResNet's lattice of 3×4."""
 
-    def __init__(self, maps, centred):
+    def __init__(self, maps, pretrained):
         self.maps, self.latent_size = torch.from_numpy(maps), maps.shape[-1]
-        self.to_pixels = ResNetFeatures((1, *PLANE), features=1, layers=(1,), centred=centred).to_pixels
+        self.to_pixels = ResNetFeatures((1, *PLANE), features=1, layers=(1,), pretrained=pretrained).to_pixels
 
     def feature_maps(self, slices):
         return self.maps[slices[:, 0, 0, 0].astype(int)]
 
 
-def scores(maps, brain, mask, centred=True):
+def scores(maps, brain, mask, pretrained=False):
     """`maps` is `[scans, z, h, w, d]`. The last scan is scored against the others."""
-    grid, model = Grid(brain.shape, np.eye(4)), Listed(np.concatenate(maps), centred)
+    grid, model = Grid(brain.shape, np.eye(4)), Listed(np.concatenate(maps), pretrained)
     images = np.arange(len(model.maps), dtype="f4").reshape(len(maps), 1, -1, 1, 1) + np.zeros(PLANE, "f4")
     shards = [fit() for fit in PaDiM().shards(model, Cohort(images[:-1], brain * 9, grid), seed=0)]
     return PaDiM().score(ScanView(Scan("s", images[-1], mask, grid, grid), model, seed=0), shards), shards
@@ -35,7 +35,7 @@ def scores(maps, brain, mask, centred=True):
 def test_it_gives_what_anomalib_gave_on_the_same_features():
     features = np.random.RandomState(0).normal(size=(10, 12, 3, 4)) * np.linspace(0.05, 1, 12)[:, None, None]
     everywhere = np.ones((1, *PLANE), bool)
-    found, _ = scores(np.moveaxis(features, 1, -1)[:, None].astype("f4"), everywhere, everywhere, centred=False)
+    found, _ = scores(np.moveaxis(features, 1, -1)[:, None].astype("f4"), everywhere, everywhere, pretrained=True)
     # anomalib 2.9.0: MultiVariateGaussian.fit, then AnomalyMapGenerator's compute_distance and up_sample
     np.testing.assert_allclose(
         found[::19], [9.0993, 6.2662, 7.0388, 9.4529, 11.4562, 9.2129, 8.9924, 8.5907], rtol=1e-3

@@ -59,7 +59,7 @@ def test_the_backbone_is_a_resnet_written_out_by_hand():
 def test_a_latent_is_each_layers_map_at_that_voxels_place(channels, height, width, zoom):
     torch.manual_seed(0)
     model, rng = (
-        ResNetFeatures((channels, height, width), layers=(1, 2), features=9, zoom=zoom),
+        ResNetFeatures((channels, height, width), layers=(1, 2), features=9, zoom=zoom, pretrained=False),
         np.random.default_rng(0),
     )
     image, mask = rng.random((channels, 4, height, width), "f4"), rng.random((4, height, width)) < 0.3
@@ -78,9 +78,9 @@ def test_a_latent_is_each_layers_map_at_that_voxels_place(channels, height, widt
     np.testing.assert_allclose(model.encode(image, Region.of(mask)).T, expected, atol=1e-4)
 
 
-def test_features_lie_where_they_look():
+def test_random_features_lie_where_they_look():
     """With symmetric kernels, a spot's response must be centred on the spot."""
-    model = ResNetFeatures((1, 160, 176), layers=(1, 2), features=3)
+    model = ResNetFeatures((1, 160, 176), layers=(1, 2), features=3, pretrained=False)
     for name, weight in model.backbone.named_parameters():
         weight.fill_(1 / weight[0].numel() if name.endswith("weight") else 0)
     image = np.full((1, 1, 160, 176), 0.5, "f4")
@@ -88,6 +88,15 @@ def test_features_lie_where_they_look():
     spotted[..., 78:83, 86:91] = 1
     for change in (model.encode(spotted, everywhere) - model.encode(image, everywhere)).T:
         np.testing.assert_allclose(ndimage.center_of_mass(change.view(160, 176).numpy()), (80, 88), atol=0.05)
+
+
+def test_trained_features_are_stacked_and_stretched_by_torchs_own_rules():
+    model, slices = ResNetFeatures((1, 37, 22), layers=(1, 2), features=192), torch.rand(2, 1, 37, 22)
+    fine, coarse = (maps.movedim(-1, 1) for maps in model.layer_maps(slices))
+    stacked = torch.cat([fine, functional.interpolate(coarse, fine.shape[2:])], dim=1)[:, model.chosen]
+    expected = functional.interpolate(stacked, (37, 22), mode="bilinear").movedim(1, -1).flatten(0, 2)
+    found = model.encode(slices.swapaxes(0, 1).numpy(), Region.of(np.ones((2, 37, 22), bool)))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_grey_is_three_equal_colours_and_further_channels_add_features():
@@ -110,7 +119,7 @@ def test_the_flows_log_determinant_is_its_jacobians():
 
 
 def test_a_new_fastflow_scores_and_loses_half_the_squared_z_score_of_its_features():
-    model, image = FastFlow((1, 21, 13), layers=(1,), noise=0), torch.rand(3, 1, 21, 13)
+    model, image = FastFlow((1, 21, 13), layers=(1,), noise=0, pretrained=False), torch.rand(3, 1, 21, 13)
     (maps,) = model.layer_maps(image)
     model.flows[0].standardize_on(maps)
     deviation = maps.numpy().std((0, 1, 2))

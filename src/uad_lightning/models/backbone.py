@@ -36,14 +36,15 @@ class BackboneModel(Model):
     Channels go in three at a time as red, green and blue, and a last group of one or two is repeated to fill them.
     The groups' features are stacked. The weights are stored with the run, which then needs no file or network.
 
+    With random weights, feature i is centred on pixel i·stride. Trained filters have learnt to look almost half a
+    stride further on, so their maps are stretched evenly over the slice, as in anomalib.
+
     Args:
         backbone: The architecture, and after a dot timm's tag for its pretrained weights.
         pretrained: Use trained weights, which are downloaded once. Otherwise they are random, from the run's seed.
         weights_file: A safetensors file of the architecture's weights, with timm's names, instead of the download.
         layers: The ResNet layers whose outputs are the features. Their strides are 4, 8, 16 and 32 pixels.
         zoom: Slices are resized by this factor first. 2 gives twice as fine a map, for four times the work.
-        centred: Put each feature at the centre of the pixels that it sees. anomalib stretches feature maps over the
-            image instead, which moves them by almost half their stride.
     """
 
     def __init__(
@@ -54,7 +55,6 @@ class BackboneModel(Model):
         weights_file: Path | None = None,
         layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4)], ...], Field(min_length=1)] = (1, 2, 3),
         zoom: Annotated[float, Field(ge=0.125, le=4)] = 1.0,
-        centred: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(input_shape, **kwargs)
@@ -62,7 +62,7 @@ class BackboneModel(Model):
             raise UserError("weights_file gives weights, and pretrained false asks for random ones. Set only one.")
         architecture, _, tag = backbone.partition(".")
         self._name, self._pretrained, self._file = f"{architecture}.{tag or DEFAULT_TAG}", pretrained, weights_file
-        self.backbone, self.centred = FrozenResNet(architecture, tuple(sorted(set(layers)))), centred
+        self.backbone = FrozenResNet(architecture, tuple(sorted(set(layers))))
         channels, self._plane = input_shape[0], input_shape[-2:]
         self._zoomed = [max(round(side * zoom), 1) for side in self._plane]
         groups = [np.resize(np.arange(start, min(start + 3, channels)), 3) for start in range(0, channels, 3)]
@@ -102,14 +102,16 @@ class BackboneModel(Model):
         stride, matrices = self.backbone.strides[layer], []
         for side, zoomed, size in zip(self._plane, self._zoomed, self.map_shape(layer), strict=True):
             places = (np.arange(side) + 0.5) / side
-            matrices.append(_linear((places * zoomed - 0.5) / stride if self.centred else places * size - 0.5, size))
+            matrices.append(
+                _linear(places * size - 0.5 if self._pretrained else (places * zoomed - 0.5) / stride, size)
+            )
         return matrices
 
     def to_first_layer(self, layer: int) -> list[np.ndarray]:
         """The matrices that bring a map of `layers[layer]` to the features of the first, which are the finest."""
         ratio = self.backbone.strides[layer] / self.backbone.strides[0]
         return [
-            _linear(np.arange(fine) / ratio if self.centred else np.arange(fine) * size // fine, size)
+            _linear(np.arange(fine) * size // fine if self._pretrained else np.arange(fine) / ratio, size)
             for fine, size in zip(self.map_shape(), self.map_shape(layer), strict=True)
         ]
 

@@ -22,7 +22,7 @@ class FrozenResNet(nn.Module):
     """MONAI's ResNet, whose layers have timm's names, up to the last of `layers` (1 to 4). It starts out random.
 
     Batch norms are folded into the convolutions before them, so there is no training mode.
-    Layer k has a stride of 2ᵏ⁺¹, and its feature i is centred on pixel i·stride.
+    Layer k has a stride of 2ᵏ⁺¹ pixels.
     """
 
     mean: Tensor
