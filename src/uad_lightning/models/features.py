@@ -55,7 +55,7 @@ class ResNetFeatures(BackboneModel, FixedModel):
     def encode(self, image: np.ndarray, region: Region) -> Tensor:
         slices, masks = self.slices_of(image, region)
         matrices = [matrix[span] for matrix, span in zip(self.to_pixels(), region.box[1:], strict=True)]
-        latents = torch.empty(np.count_nonzero(masks), self.latent_size, device=self.device)
+        latents = torch.empty(int(masks.sum()), self.latent_size, device=self.device)
         parts = latents.split(np.count_nonzero(masks, axis=(1, 2)).tolist())
         for maps, mask, part in zip(self.feature_maps(slices), masks, parts, strict=True):
             pixels = torch.from_numpy(np.flatnonzero(mask)).to(self.device, non_blocking=True)
