@@ -183,3 +183,13 @@ def test_the_fused_kernel_gives_torchs_latents_for_any_mask_and_intensity(seed, 
     expected = encoder.double()(patches.double()).flatten(1).float()
     torch.testing.assert_close(found, expected, atol=2e-6 * max(1, intensity), rtol=1e-5)
     assert torch.equal(encode_densely(encoder.float(), slices, 9, torch.ones_like(mask))[mask.flatten()], found)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_the_fused_kernel_gives_the_same_bits_on_any_number_of_threads(threads, monkeypatch):
+    torch.manual_seed(0)
+    encoder, slices = ConvSiamNew1().build(1, 15)[0].eval(), torch.rand(6, 1, 18, 20)
+    mask = torch.rand(6, 4, 6) < torch.tensor([0, 0.1, 1, 0, 0.5, 0])[:, None, None]
+    expected = encode_densely(encoder, slices, 15, mask)
+    monkeypatch.setattr(fused, "thread_count", lambda: threads)
+    assert torch.equal(encode_densely(encoder, slices, 15, mask), expected)

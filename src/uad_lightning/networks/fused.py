@@ -8,6 +8,7 @@ at fixed offsets from its output, wherever that is, and sixteen neighbours are c
 """
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uad_lightning.compiled.jit import compiled, inlined, internal, run_all, spans
+from uad_lightning.compiled.jit import compiled, inlined, internal, run_all
 from uad_lightning.compiled.lanes import SINGLE_WIDTH, Lanes, full, load, store, where
 from uad_lightning.core.threads import thread_count
 from uad_lightning.networks.patch_layers import is_plain
@@ -68,15 +69,20 @@ def encode(encoder: nn.Sequential, slices: Tensor, mask: Tensor) -> Tensor:
     rows, columns = images.shape[2:]
     plane = rows * columns + 2 * SINGLE_WIDTH
     layers = _pack(encoder, columns, plane)
-    ends = np.cumsum([0, *np.count_nonzero(picked, axis=(1, 2))])
+    ends = np.cumsum([0, *map(np.count_nonzero, picked)])
     latents = np.empty((ends[-1], len(encoder[-1].state_dict()["bias"])), np.float32)
 
     def run(span: slice) -> None:
         planes = np.zeros((2, max(images.shape[1], MAX_FILTERS), plane), np.float32)
-        scratch = np.empty((len(picked[0]), 2), np.intp), np.empty(rows * (columns // SINGLE_WIDTH + 1) + 1, np.intp)
+        scratch = (
+            np.empty((len(picked[0]), 2), np.intp),
+            np.empty(rows * (columns // SINGLE_WIDTH + 1) + 1, np.intp),
+        )
         _encode(images[span], picked[span], layers, planes, *scratch, latents[ends[span.start] :])
 
-    run_all(run, spans(len(images), -(-len(images) // thread_count())))
+    # Threads get equal shares of the voxels, which lie mostly in the middle slices.
+    cuts = np.abs(ends[:, None] - np.linspace(0, ends[-1], thread_count() + 1)[1:-1]).argmin(0)
+    run_all(run, [slice(*pair) for pair in pairwise(sorted({0, *cuts.tolist(), len(images)}))])
     return torch.from_numpy(latents)
 
 
@@ -179,11 +185,12 @@ def _encode(
             for at in range(len(pixels)):
                 planes[0, channel, at] = pixels[at]
         for row in range(len(extents)):
-            first, end = columns, -columns
-            for column in range(mask.shape[2]):
-                if mask[z, row, column]:
-                    first, end = min(first, column), column + 1
-            extents[row, 0], extents[row, 1] = first, end
+            first, end = 0, mask.shape[2]
+            while first < end and not mask[z, row, np.uintp(first)]:
+                first += 1
+            while first < end and not mask[z, row, np.uintp(end - 1)]:
+                end -= 1
+            extents[row, 0], extents[row, 1] = (first, end) if first < end else (columns, -columns)
 
         used = 0
         for i in range(len(layers.reach)):
