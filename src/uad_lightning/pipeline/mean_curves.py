@@ -31,7 +31,7 @@ def mean_curves(folder: Path, reader: ScanReader) -> list[dict[str, float]]:
         labels = reader.labels(record, scan)
         assert labels, "a scan with an AU ROC has a lesion mask"
         # A picture's map and mask have the size of its file, and all of it counts.
-        brain = scan.mask if scan.mask.shape == scores.shape else None
+        brain = None if scan.grid.is_picture else scan.mask
         heights, metrics = CurveTruth(labels.lesion, brain, labels.ignore).curves(scores)
         return heights, abs(metrics["auroc"] - areas[name]) < ROUNDING
 

@@ -45,8 +45,8 @@ def analyse(
         trust: Allow class paths from outside this package, whose code is then run.
     """
     opened, out = Run.open_finished(Path(run), None, trust), Path(out)
-    if opened.grid.shape[0] == 1:
-        raise UserError(f"{run} is a run on 2D images, and these analyses are of lesions in 3D. Use `uad compare`.")
+    if opened.grid.is_picture:
+        raise UserError(f"{run} is a run on 2D pictures, and these analyses are of lesions in 3D. Use `uad compare`.")
     weights = Weights.load(opened, opened.best_checkpoint)
     folder = ResultsFolder(Path(evaluation or opened.path / EVALUATION_FOLDERS["test"]), "evaluation", {})
     scored = _scored(opened, weights, folder)
