@@ -5,6 +5,7 @@ to the product of the earlier strides.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,14 +32,14 @@ def encode_densely(encoder: nn.Sequential, slices: Tensor, size: int, mask: Tens
     if slices.device.type == "cpu" and fused.supports(encoder, size):
         return fused.encode(encoder, slices, mask)
     # A few scattered patches hold fewer voxels than the slices around them.
-    worthwhile = shares_work(encoder) and int(mask.count_nonzero()) * size**dims >= slices[:, 0].numel()
+    worthwhile = all(map(_shares_work, encoder)) and int(mask.count_nonzero()) * size**dims >= slices[:, 0].numel()
     return torch.cat(list((_by_slices if worthwhile else _by_patches)(encoder, slices, size, mask, dims)))
 
 
-def shares_work(layer: nn.Module) -> bool:
+def _shares_work(layer: nn.Module) -> bool:
     """Whether `layer` gives a patch what it gives to that part of a larger image."""
-    if isinstance(layer, nn.Sequential | Residual):
-        return all(map(shares_work, layer.body if isinstance(layer, Residual) else layer))
+    if isinstance(layer, Residual):
+        return all(map(_shares_work, layer.body))
     if isinstance(layer, nn.Conv2d | nn.Conv3d | nn.MaxPool2d | nn.MaxPool3d):
         return is_plain(layer)
     return isinstance(layer, POINTWISE)
@@ -66,9 +67,9 @@ def _dilated(layers: nn.Sequential, values: Tensor, side: int, dilation: int) ->
     """Run `layers` at every position. One patch's values are `side` positions that lie `dilation` apart."""
     dims = values.ndim - 2
     for layer in layers:
-        if isinstance(layer, Residual | nn.Sequential):
-            changes, side, dilation = _dilated(getattr(layer, "body", layer), values, side, dilation)
-            values = layer.join(values, changes) if isinstance(layer, Residual) else changes
+        if isinstance(layer, Residual):
+            changes, side, dilation = _dilated(layer.body, values, side, dilation)
+            values = layer.join(values, changes)
         elif isinstance(layer, POINTWISE):
             values = layer(values)
         else:
@@ -94,5 +95,5 @@ def _windows(images: Tensor, side: int, dilation: int) -> Tensor:
     return windows
 
 
-def _first(sizes: object) -> int:
-    return int(sizes[0] if isinstance(sizes, tuple) else sizes)  # type: ignore[call-overload]
+def _first(sizes: Any) -> int:
+    return int(sizes[0] if isinstance(sizes, tuple) else sizes)
