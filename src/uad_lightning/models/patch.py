@@ -86,11 +86,11 @@ class PatchAutoEncoder(Model):
 
     @torch.no_grad()
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
-        centre = (self.patch_size // 2,) * self.dims
+        centre = self.patch_size**self.dims // 2
         count = max(PATCHES_PER_DECODE[self.device.type] * USUAL_SIZE**2 // self.patch_size**self.dims, 1)
         return torch.cat(
             [
-                run_on_patches(self.decoder, codes)[:, : self.image_channels, *centre].clone()
+                run_on_patches(self.decoder, codes).flatten(2)[:, : self.image_channels, centre].clone()
                 for slab in region.slabs(LATENTS_PER_RECONSTRUCTION // self.latent_size)
                 for codes in self.encode(image, slab).unflatten(1, self._code_shape).split(count)
             ]
