@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from phantoms import QUICK, lesion, read_rows, save, scan, write_cohort, write_rows
+from photos import write_set
 from PIL import Image
 from scipy import stats
 
@@ -127,6 +128,9 @@ class TestTables:
         assert "b (failed), c (missing)" in page
         assert "A fold is missing from b" in page
         assert read_rows(out / "paired.tsv")[0]["participants"] == "6"
+        uad.compare([tmp_path, fake(tmp_path / "whole", BASE)], out)
+        with pytest.raises(UserError, match="it lacks p00"):
+            uad.compare([tmp_path, fake(tmp_path / "part", BASE[1:], IDS[1:])], out)
 
     def test_a_study_with_no_results_still_has_a_page(self, tmp_path):
         assert "a (pending)" in compared([study(tmp_path, ("a", 0, "n/a", "pending", "a"))], tmp_path / "out")
@@ -355,3 +359,29 @@ class TestRealFolders:
             uad.compare([both, one], work / "out")
         uad.compare([one], work / "one")
         assert_curves_have_the_tables_areas(work / "one", ["t1/one", "blind"])
+        uad.compare([both], work / "two")
+        by_label = [summary(work / "two", scope="label", stratum=label)["t1/two"]["mean"] for label in "12"]
+        assert by_label[0] == summary(work / "one")["t1/one"]["mean"]
+        assert float(by_label[1]) < 0.1 < float(by_label[0])
+        assert (work / "two/latex/label_site.tex").exists()
+
+
+def test_pictures(tmp_path):
+    table, out = uad.index(write_set(tmp_path / "photos"), tmp_path / "subjects.tsv"), tmp_path / "out"
+    settings = QUICK | {"data.image_size": 24, "evaluation.after_training": "test"}
+    runs = [uad.train("zscore", tmp_path / f"z-{seed}", table, settings | {"seed": seed}) for seed in (0, 1)]
+    page = compared(runs, out)
+    assert "left out" not in page
+    assert_curves_have_the_tables_areas(out, ["z", "blind"])
+    own = [read_rows(run / "evaluation/summary.tsv") for run in runs]
+    for scope, defect in (("pooled", "n/a"), ("pooled_defect", "hole")):
+        lines = [next(one for one in rows if (one["scope"], one["defect"]) == (scope, defect)) for rows in own]
+        for metric in ("aupr", "image_auroc"):
+            expected = np.mean([float(line[f"{metric}_mean"]) for line in lines])
+            assert float(summary(out, metric, scope, defect)["z"]["mean"]) == pytest.approx(expected)
+    assert summary(out, scope="defect", stratum="stain")["z"]["participants"] == "2"
+    assert (out / "latex/pooled.tex").exists()
+    # The defects are on the right of the pictures.
+    picture = np.asarray(Image.open(out / "figures/maps.png").convert("RGB")).astype(int)[:-100, 40:]
+    panel = np.array_split(picture, 3, axis=1)[1]
+    assert np.median(np.nonzero(panel[..., 2] - panel[..., 0] > 200)[1]) > 0.53 * panel.shape[1]

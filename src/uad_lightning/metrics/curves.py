@@ -19,17 +19,15 @@ class CurveTruth(Truth):
 
         ROC and PRO cross a tie in a straight line. Precision is that of the highest threshold that reaches the recall.
         """
-        scores = self._checked("scores", scores)
-        positives, negatives = scores[self._lesion], scores[self._healthy]
-        weights = 1 / np.bincount(self._regions)[self._regions]
-        metrics = rank_metrics(positives, negatives, weights)  # This sorts the negatives.
+        positives, negatives = self.divide(scores)
+        metrics = rank_metrics(positives, negatives, self.weights)  # This sorts the negatives.
         order = np.argsort(positives)
         positives, p, n = positives[order], len(positives), len(negatives)
 
         levels = _reaching(negatives, _FALSE_POSITIVES)
-        above, through = (n - np.searchsorted(negatives, levels, side) for side in ("right", "left"))
+        above, through = n - np.searchsorted(negatives, levels, "right"), n - np.searchsorted(negatives, levels)
         crossed = (_FALSE_POSITIVES * n - above) / (through - above)
-        first, last = (np.searchsorted(positives, levels, side) for side in ("left", "right"))
+        first, last = np.searchsorted(positives, levels), np.searchsorted(positives, levels, "right")
 
         def found(weights: np.ndarray) -> np.ndarray:
             below = np.append(0, np.cumsum(weights)) / weights.sum()
@@ -37,7 +35,7 @@ class CurveTruth(Truth):
 
         levels = _reaching(positives, _RECALLS)
         true, false = p - np.searchsorted(positives, levels), n - np.searchsorted(negatives, levels)
-        return np.stack([found(np.ones(p)), true / (true + false), found(weights[order])]), metrics
+        return np.stack([found(np.ones(p)), true / (true + false), found(self.weights[order])]), metrics
 
 
 def _reaching(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:

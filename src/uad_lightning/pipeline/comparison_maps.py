@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.geometry import Region
+from uad_lightning.core.findings import ScanResult
+from uad_lightning.core.geometry import Grid, Region
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import Labels, Scan
 from uad_lightning.core.threads import thread_map
@@ -20,19 +21,27 @@ from uad_lightning.pipeline.comparison import Comparison
 from uad_lightning.pipeline.contenders import Contender
 from uad_lightning.pipeline.evaluations import Evaluation, number
 from uad_lightning.pipeline.pairing import ROUNDING, listed
+from uad_lightning.pipeline.pictures import at_file_size
 from uad_lightning.postprocess.calibration import Calibration, control_levels
 
 EXAMPLES = 3
 SCALE_SCANS = 5
+Traces = dict[tuple[Contender, Evaluation, str], np.ndarray]
+"""The curves of each scan."""
+Slice = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """One slice `[y, x]` of a scan, scaled for display, and for each row its map's slice and its colour scale."""
+    """The slice `at` of a scan on `grid`, and for each row that of its map, `[1, y, x]`, with its colour scale.
+
+    `image` is `[colours, 1, y, x]`, with white at 1.
+    """
 
     name: str
+    grid: Grid
+    at: Slice
     image: np.ndarray
-    voxel_size: np.ndarray
     lesion: np.ndarray | None
     maps: dict[str, tuple[np.ndarray, tuple[float, float]]]
 
@@ -79,10 +88,10 @@ class _Gatherer:
     def gather(self, shown: Sequence[str]) -> Evidence:
         lesioned = [row for one in self._comparison.evaluations for row in one.scans.items() if "auroc" in row[1]]
         names = list(dict.fromkeys([*shown, *(name for name, _ in lesioned)]))
-        curves: dict[tuple[Contender, Evaluation, str], np.ndarray] = {}
+        traces: Traces = {}
         examples = []
         for traced, example in track(thread_map(partial(self._read, shown), names), "Reading maps", len(names)):
-            curves |= traced
+            traces |= traced
             examples += [example] if example and example.maps else []
         notes = []
         if self._faults:
@@ -92,28 +101,26 @@ class _Gatherer:
             )
         if self._uncalibrated:
             notes.append(
-                f"The run of {listed(self._uncalibrated)} is not around its evaluation, so its colours are set by the "
-                "evaluated scans, controls first, and are not calibrated."
+                f"The colours of {listed(self._uncalibrated)} are not calibrated, as the evaluation is outside a run. "
+                "They are set by its first few controls, or without any by its patients."
             )
-        whole = [row for row in self._rows if row.name not in self._faults and any(key[0] is row for key in curves)]
-        return Evidence({row.name: self._mean(row, curves) for row in whole}, examples, notes)
+        whole = [row for row in self._rows if row.name not in self._faults and any(key[0] is row for key in traces)]
+        return Evidence({row.name: self._mean(row, traces) for row in whole}, examples, notes)
 
-    def _mean(self, row: Contender, curves: dict[tuple[Contender, Evaluation, str], np.ndarray]) -> np.ndarray:
+    def _mean(self, row: Contender, traces: Traces) -> np.ndarray:
         """Averaged as the tables' values are."""
 
         def one_seed(folds: Sequence[Evaluation]) -> np.ndarray:
             scans = ((cells, (row, one, name)) for one in folds for name, cells in one.scans.items())
-            found = ((cells["participant_id"], curves[key]) for cells, key in scans if key in curves)
+            found = ((cells["participant_id"], traces[key]) for cells, key in scans if key in traces)
             return self._comparison.per_participant(found, ABSCISSAS.shape)
 
         return nan_mean(nan_mean(np.stack([one_seed(folds) for folds in row.runs.values()])))
 
-    def _read(
-        self, shown: Sequence[str], name: str
-    ) -> tuple[dict[tuple[Contender, Evaluation, str], np.ndarray], Example | None]:
+    def _read(self, shown: Sequence[str], name: str) -> tuple[Traces, Example | None]:
         """All rows' curves of one scan, and its example if it is `shown`: of each row's first seed."""
-        curves, subject_of = {}, self._subjects(name)
-        example, at = None, (0, slice(None), slice(None))
+        traces, subject_of = {}, self._subjects(name)
+        example: Example | None = None
         for row in self._rows:
             for one in (one for one in row.evaluations if name in one.detectors[row.detector] and _has_maps(row, one)):
                 cells = one.detectors[row.detector][name]
@@ -124,13 +131,14 @@ class _Gatherer:
                     subject = subject_of(one)
                     scores = _map(one, row.detector, subject.scan)
                     if "auroc" in cells:
-                        curves[row, one, name] = _checked_curves(subject, scores, number(cells, "auroc"), one)
+                        traces[row, one, name] = _checked_curves(subject, scores, number(cells, "auroc"), one)
                     if wanted:
-                        example, at = (example, at) if example else _example(subject)
-                        example.maps[row.name] = (scores[at].copy(), self._scale(row, one))
+                        example = example or _example(subject)
+                        if example.grid.matches(subject.scan.grid):
+                            example.maps[row.name] = (scores[example.at].copy(), self._scale(row, one))
                 except UserError as error:
                     self._faults.setdefault(row.name, str(error))
-        return curves, example
+        return traces, example
 
     def _subjects(self, name: str) -> Callable[[Evaluation], _Subject]:
         """Evaluations that saw one scan alike share its reading, from whichever of them still finds the files."""
@@ -179,13 +187,15 @@ def _subject(one: Evaluation, name: str) -> _Subject:
         raise UserError(f"The scan of {name} has changed since {one.folder} was made. Restore it.")
     scan = one.reader.scan(replace(record, brain_mask=record.brain_mask or one.shared_mask))
     labels = one.reader.labels(record, scan)
+    if scan.grid.is_picture:
+        scan = at_file_size(ScanResult(record, scan, {})).scan
     return _Subject(scan, labels, labels and CurveTruth(labels.lesion, scan.mask, labels.ignore))
 
 
 def _map(one: Evaluation, detector: str, scan: Scan) -> np.ndarray:
     path = one.map(detector, scan.name)
     volume = read_volume(path)
-    if not volume.grid.matches(scan.grid) or not np.isfinite(volume.data).all():
+    if not volume.grid.matches(replace(scan.grid, colours=0)) or not np.isfinite(volume.data).all():
         raise UserError(f"{path} is not the map that was written for {scan.name}. Evaluate the run again.")
     return volume.data
 
@@ -193,20 +203,20 @@ def _map(one: Evaluation, detector: str, scan: Scan) -> np.ndarray:
 def _checked_curves(subject: _Subject, scores: np.ndarray, auroc: float, one: Evaluation) -> np.ndarray:
     """A curve is drawn only if it has the area that the tables show."""
     if subject.truth and 0 < subject.truth.prevalence < 1:
-        curves, metrics = subject.truth.curves(scores)
+        heights, metrics = subject.truth.curves(scores)
         if abs(metrics["auroc"] - auroc) < ROUNDING:
-            return curves
+            return heights
     raise UserError(
         f"The map and masks of {subject.scan.name} no longer give the AU ROC in {one.folder}. Evaluate the run again."
     )
 
 
-def _example(subject: _Subject) -> tuple[Example, tuple[int, slice, slice]]:
-    """The axial slice with the most lesion, or else the most brain, and where it lies in the volume."""
+def _example(subject: _Subject) -> Example:
+    """The axial slice with the most lesion, or else the most brain."""
     scan, lesion = subject.scan, subject.labels.lesion if subject.labels else None
     z = int((lesion if lesion is not None and lesion.any() else scan.mask).sum(axis=(1, 2)).argmax())
-    _, rows, columns = Region.of(scan.mask).box
-    at = (z, rows, columns)
-    black, white = np.quantile(scan.image[0][scan.mask][::16], [0.001, 0.999])
-    image = (scan.image[0][at] - min(black, 0)) / (white - min(black, 0) or 1) * scan.mask[at]
-    return Example(scan.name, image, scan.grid.voxel_size[1:], None if lesion is None else lesion[at].copy(), {}), at
+    at, image = (slice(z, z + 1), *Region.of(scan.mask).box[1:]), scan.image
+    if not scan.grid.is_picture:
+        black, white = np.quantile(image[0][scan.mask][::16], [0.001, 0.999])
+        image = ((image[0][at] - min(black, 0)) / (white - min(black, 0) or 1) * scan.mask[at])[None]
+    return Example(scan.name, scan.grid, at, image, None if lesion is None else lesion[at].copy(), {})

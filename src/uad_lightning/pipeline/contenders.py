@@ -14,6 +14,8 @@ from uad_lightning.data.delimited import is_missing
 from uad_lightning.pipeline.evaluations import IDENTITY, RIVALS, RUN, Evaluation, is_evaluated, read_cells
 
 STUDY, EVALUATION, FINISHED = "runs.tsv", "evaluation", "finished"
+MAIN = ("default", "fused")
+"""The detectors that go by their method's name."""
 INCIDENTAL = {
     "data": ("subjects", "cache_dir"),
     "trainer": ("accelerator", "enable_progress_bar", "log_every_n_steps"),
@@ -87,7 +89,7 @@ def line_up(trials: Sequence[Trial]) -> tuple[list[Contender], list[Contender]]:
     methods = list(dict.fromkeys(trial.method for trial in trials))
     rows, copies = [], []
     for (method, detector, _), runs in sorted(found.items(), key=lambda item: methods.index(item[0][0])):
-        row = Contender(method if detector == "default" else f"{method} + {detector}", method, detector, runs)
+        row = Contender(method if detector in MAIN else f"{method} + {detector}", method, detector, runs)
         (copies if row.is_rival else rows).append(row)
     for rival in RIVALS:
         if own := [copy for copy in copies if copy.detector == rival]:

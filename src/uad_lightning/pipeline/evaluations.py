@@ -167,7 +167,7 @@ class Evaluation:
         Only the digest of those is stored, and they may not be the run's.
         """
         data = self.config.get("data", {})
-        reader = ScanReader("none")
+        reader = ScanReader("none", exclude_regions=tuple(data.get("exclude_regions", ())))
         for lesion, ignore in [(data.get("lesion_labels"), data.get("ignore_labels", [])), *_small_labels()]:
             if digest([lesion, ignore]) == self.identity.get("labels"):
                 return replace(reader, lesion_labels=lesion and tuple(lesion), ignore_labels=tuple(ignore))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,23 @@ def listed(names: Collection[str]) -> str:
 
 
 def require_paired(trials: Sequence[Trial]) -> None:
-    """Runs of one fold must share their subjects. Other folds may have others."""
-    firsts: dict[str | None, Evaluation] = {}
-    files, faults = _Files(), []
+    """Runs of one fold must share their subjects. Folds may have other ones, but a run without folds must have all."""
+    folds: dict[str | None, list[Evaluation]] = {}
     for trial in trials:
-        if one := trial.evaluation:
-            first = firsts.setdefault(trial.fold, one)
-            if first is not one and (found := list(_differences(first, one, files))):
-                faults.append(f"{one.folder} against {first.folder}: {'; '.join(found)}")
+        if trial.evaluation:
+            folds.setdefault(trial.fold, []).append(trial.evaluation)
+    pairs = [(first, one, True, True) for first, *others in folds.values() for one in others]
+    for one, other in combinations(folds, 2):
+        pairs.append((folds[one][0], folds[other][0], one is None, other is None))
+    files, faults = _Files(), []
+    for first, second, first_has_all, second_has_all in pairs:
+        found = list(_differences(first, second, files))
+        if second_has_all and (lacking := first.scans.keys() - second.scans.keys()):
+            found.insert(0, f"it lacks {listed(lacking)}")
+        if first_has_all and (extra := second.scans.keys() - first.scans.keys()):
+            found.insert(0, f"it also has {listed(extra)}")
+        if found:
+            faults.append(f"{second.folder} against {first.folder}: {'; '.join(found)}")
     if faults:
         raise UserError(
             "\n  - ".join(["These runs were evaluated on different subjects, so they cannot be paired:", *faults])
@@ -63,10 +73,7 @@ class _Files:
 
 
 def _differences(first: Evaluation, second: Evaluation, files: _Files) -> Iterator[str]:
-    if extra := second.scans.keys() - first.scans.keys():
-        yield f"it also has {listed(extra)}"
-    if lacking := first.scans.keys() - second.scans.keys():
-        yield f"it lacks {listed(lacking)}"
+    """In the scans that both have."""
     if first.identity.get("labels") != second.identity.get("labels"):
         yield "it was evaluated with other data.lesion_labels or data.ignore_labels"
         return

@@ -10,17 +10,19 @@ import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from PIL import Image
 
 from uad_lightning.metrics.curves import ABSCISSAS
 from uad_lightning.metrics.statistics import defined
 from uad_lightning.pipeline.comparison import MEASURES, Comparison
 from uad_lightning.pipeline.comparison_maps import Evidence, Example
 from uad_lightning.pipeline.contenders import Contender
-from uad_lightning.reports.pictures import HEAT, overlay
+from uad_lightning.reports.pictures import HEAT, overlay, thumbnail
 
 FIGURES = ("metrics", "curves", "maps")
 WIDTH, DPI = 7.2, 200
 MAX_COLUMNS = 7
+LABEL_LENGTH = 45
 STYLE: dict[Any, Any] = {
     "font.size": 7,
     "axes.titlesize": 8,
@@ -30,6 +32,7 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
 }
+SIDES = ((0.02, "R", "left"), (0.98, "L", "right"))
 DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 AXES = (
     ("ROC", "False-positive rate", "True-positive rate"),
@@ -77,7 +80,9 @@ def _intervals(comparison: Comparison, metric: str, styles: Mapping[str, Any]) -
     metrics = [name for name in dict.fromkeys([metric, "aupr", "auroc", "best_dice"]) if comparison.having(name)][:3]
     rows = [row for row in comparison.contenders if any(row in comparison.having(name) for name in metrics)]
     lines = {(line["name"], line["metric"]): line for line in comparison.summary if line["scope"] == "overall"}
-    figure = Figure((WIDTH, 0.7 + 0.22 * len(rows)), layout="constrained")
+    labels = [_wrapped(row.name, LABEL_LENGTH) for row in rows]
+    height = 0.22 + 0.08 * max(label.count("\n") for label in labels)
+    figure = Figure((WIDTH, 0.7 + height * len(rows)), layout="constrained")
     panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for axes, name in zip(panels, metrics, strict=True):
         for place, row in enumerate(rows):
@@ -90,13 +95,13 @@ def _intervals(comparison: Comparison, metric: str, styles: Mapping[str, Any]) -
         if not math.isnan(chance := comparison.chance(name)):
             axes.axvline(chance, color="grey", linestyle=":", linewidth=0.8)
         axes.set_xlabel(MEASURES[name].title)
-    panels[0].set_yticks(range(len(rows)), [row.name for row in rows])
+    panels[0].set_yticks(range(len(rows)), labels)
     panels[0].set_ylim(len(rows) - 0.4, -0.6)
     return figure
 
 
 def _curves(curves: Mapping[str, np.ndarray], prevalence: float, styles: Mapping[str, Any]) -> Figure:
-    names = [*curves, "chance"]
+    names = [_shortened(name, 2 * LABEL_LENGTH) for name in (*curves, "chance")]
     columns = max(1, min(5, 110 // (max(map(len, names)) + 10)))
     figure = Figure((WIDTH, 2.6 + 0.16 * math.ceil(len(names) / columns)), layout="constrained")
     panels = figure.subplots(1, 3)
@@ -114,7 +119,7 @@ def _maps(examples: Sequence[Example], order: Sequence[str]) -> Figure:
     names = [name for name in order if any(name in example.maps for example in examples)]
     per_block = math.ceil(len(names) / math.ceil(len(names) / (MAX_COLUMNS - 1)))
     blocks = [names[start : start + per_block] for start in range(0, len(names), per_block)]
-    scans = [overlay(example.image, example.voxel_size, lesion=example.lesion) for example in examples]
+    scans = [_panel(example) for example in examples]
     # Placed by hand, in inches: a layout engine takes seconds over so many panels.
     left, heading, foot = 0.2, 0.36, 0.5
     width = min(1.5, (WIDTH - left) / (per_block + 1))
@@ -137,15 +142,21 @@ def _maps(examples: Sequence[Example], order: Sequence[str]) -> Figure:
                     axes.set_title(_wrapped(name or "scan and truth", round(width * 17)), size=6.5, pad=3)
                 if name is None:
                     axes.imshow(scan, interpolation="none")
-                    for x, side, align in ((0.02, "R", "left"), (0.98, "L", "right")):
+                    for x, side, align in () if example.grid.is_picture else SIDES:
                         axes.text(x, 0.98, side, color="white", ha=align, va="top", transform=axes.transAxes)
                 elif name in example.maps:
-                    picture = overlay(example.image, example.voxel_size, *example.maps[name], example.lesion)
-                    axes.imshow(picture, interpolation="none")
+                    axes.imshow(_panel(example, *example.maps[name]), interpolation="none")
     bar = figure.add_axes((0.3, 0.3 / size[1], 0.4, 0.08 / size[1]))
     ticks = figure.colorbar(ScalarMappable(cmap=HEAT), bar, orientation="horizontal")
     ticks.set_ticks([0, 1], labels=["rare in controls", "far beyond controls"])
     return figure
+
+
+def _panel(example: Example, scores: np.ndarray | None = None, scale: tuple[float, float] = (0, 1)) -> Image.Image:
+    if example.grid.is_picture:
+        return thumbnail(example.image, scores, scale, example.lesion)
+    scores, lesion = (None if part is None else part[0] for part in (scores, example.lesion))
+    return overlay(example.image[0, 0], example.grid.voxel_size[1:], scores, scale, lesion)
 
 
 def _shortened(text: str, length: int) -> str:
