@@ -23,7 +23,7 @@ def test_curves_agree_with_scikit_learn_and_have_the_metrics_as_areas(seed, deci
         expected = np.interp(np.abs(ABSCISSAS[index] - 1e-12), false, true)
         np.testing.assert_allclose(heights[index], expected, atol=1e-7)
     precision, recall, _ = precision_recall_curve(lesion[mask], scores[mask])
-    expected = [precision[recall >= max(level, 1e-9)][-1] for level in ABSCISSAS[1]]
+    expected = [precision[recall >= abs(level - 1e-12)][-1] for level in ABSCISSAS[1]]
     np.testing.assert_allclose(heights[1], expected)
     areas = np.trapezoid(heights, ABSCISSAS)
     assert areas == pytest.approx([metrics[name] for name in ("auroc", "aupr", "aupro")], abs=0.005)

@@ -40,4 +40,4 @@ class CurveTruth(Truth):
 
 def _reaching(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """For each share, the highest of the ascending scores that has that share of them at or above it."""
-    return ordered[-np.ceil(shares * len(ordered)).astype(int).clip(min=1)]
+    return ordered[-np.ceil((shares * len(ordered)).round(6)).astype(int).clip(min=1)]
