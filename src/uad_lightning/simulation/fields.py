@@ -3,11 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
+
+from uad_lightning.core.geometry import Grid
 
 Axes = Sequence[np.ndarray]
 
 KNOT_BLUR = 0.7
 """The deviation of a random field's blur, as a share of its scale."""
+
+
+def lattice(grid: Grid) -> Axes:
+    return [size * np.arange(side) for size, side in zip(grid.voxel_size, grid.shape, strict=True)]
+
+
+def blur(values: np.ndarray, sigma_mm: float, grid: Grid) -> np.ndarray:
+    return ndimage.gaussian_filter(values, sigma_mm / grid.voxel_size, output=np.float32)
 
 
 def resample(volume: np.ndarray, source: Axes, target: Axes, sigma: float) -> np.ndarray:
