@@ -45,7 +45,7 @@ class Shape:
         return cls.of(distance < np.exp(0.3 * random_field(rng, axes, 0.5)), np.exp(rng.uniform(-0.4, 0.4, 3)))
 
     def place(self, ml: float, centre: np.ndarray, grid: Grid, rng: np.random.Generator) -> np.ndarray:
-        """The boolean mask on `grid` of this shape, turned at random, with a volume of `ml` about the index `centre`."""
+        """The mask on `grid` of this shape, turned at random, with a volume of `ml` around the index `centre`."""
         own_size = self.voxel_size * (1000 * ml / (self.mask.sum() * self.voxel_size.prod())) ** (1 / 3)
         middle = np.argwhere(self.mask).mean(axis=0)
         reach = np.linalg.norm(np.maximum(middle, self.mask.shape - middle) * own_size) // grid.voxel_size + 1

@@ -11,12 +11,13 @@ import numpy as np
 from uad_lightning.core import aal
 from uad_lightning.core.errors import UserError, raise_faults, suggest
 from uad_lightning.core.files import digest, file_digest, reserve
-from uad_lightning.core.progress import log, track
+from uad_lightning.core.progress import track
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.delimited import column_key
 from uad_lightning.data.images import image_digest, read_volume, write_volume
 from uad_lightning.data.scans import ScanReader, grid_fault, read_label_image, scan_digest
+from uad_lightning.data.simulated import described, hosts, renamed, with_splits
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.simulation.hypometabolism import Hypometabolism, disease_mask, known_disease, require_strengths
 from uad_lightning.simulation.spaces import mni_fault, space_fault
@@ -56,9 +57,9 @@ def simulate_hypometabolism(
     require_strengths(severities, sigma_mm)
     cases = {f"{name}-{100 * share:g}": (name, share) for name in diseases for share in severities}
 
-    records = _with_splits(table, read_table(table))
+    records = with_splits(table, read_table(table))
     changed = _pick_channel(table, list(records[0].channels), channel)
-    controls = _test_controls(table, records, list(cases))
+    controls = hosts(table, records, list(cases))
     first = _READER.scan(controls[0])
     if own is None:
         masks = {name: disease_mask(name, first.grid) for name in diseases}
@@ -71,8 +72,6 @@ def simulate_hypometabolism(
     options = [list(cases), [int(label) for label in regions or ()], float(sigma_mm), changed]
     result = folder / "subjects.tsv"
     reserve(folder / "simulation.json", [version("uad_lightning"), digest(source), *options], [result.name, IMAGES])
-    spellings = {column_key(column): column for record in records for column in record.others}
-    columns = [spellings.get(column, column) for column in ("disease", "severity")]
 
     def write(control: ScanRecord) -> list[ScanRecord]:
         healthy = control.channels[changed]
@@ -82,12 +81,11 @@ def simulate_hypometabolism(
             write_volume(path, masks[name] & brain, volume.grid, volume.file_grid, np.uint8)
         patients = []
         for case, (name, share) in cases.items():
-            patient = _renamed(control, case)
+            patient = described(renamed(control, case), {"disease": name, "severity": f"{share:g}"})
             path = folder / IMAGES / f"{patient.file_stem}.nii.gz"
             write_volume(path, simulator.apply(volume.data, name, share), volume.grid, volume.file_grid)
             channels = {**control.channels, changed: path}
-            others = {**control.others, **dict(zip(columns, (name, f"{share:g}"), strict=True))}
-            patients.append(replace(patient, channels=channels, lesion=lesions[name], healthy=healthy, others=others))
+            patients.append(replace(patient, channels=channels, lesion=lesions[name], healthy=healthy))
         return patients
 
     written = track(thread_map(write, controls), "Simulating hypometabolism", len(controls))
@@ -118,17 +116,6 @@ def _disease_names(names: Sequence[str], own_regions: bool) -> list[str]:
     return list(names)
 
 
-def _with_splits(table: Path, records: list[ScanRecord]) -> list[ScanRecord]:
-    if records[0].split is not None:
-        return records
-    log.warning(
-        "%s has no split column, so all of its controls are used, and every new row is in the test split. "
-        "To train on the new table too, run `uad split` first.",
-        table,
-    )
-    return [replace(record, split="test") for record in records]
-
-
 def _pick_channel(table: Path, channels: Sequence[str], name: str | None) -> str:
     if name is None and len(channels) == 1:
         return channels[0]
@@ -139,26 +126,6 @@ def _pick_channel(table: Path, channels: Sequence[str], name: str | None) -> str
         f"{table} has no channel called {name or 'pet'!r}. Give --channel the one to change. "
         + suggest(name or "pet", channels)
     )
-
-
-def _test_controls(table: Path, records: Sequence[ScanRecord], cases: Sequence[str]) -> list[ScanRecord]:
-    """The rows to start from, once it is sure that each of their `cases` gets a name of its own."""
-    controls = [record for record in records if (record.group, record.split) == ("control", "test")]
-    if not controls:
-        raise UserError(
-            f"{table} has no test controls to simulate a disease in. "
-            "Give some rows control in a group column, and test in the split column."
-        )
-    taken = {record.file_stem.casefold() for record in records}
-    patients = (_renamed(control, case) for control in controls for case in cases)
-    if clash := next((patient for patient in patients if patient.file_stem.casefold() in taken), None):
-        raise UserError(f"{table} already has a row for {clash.name}. Start from the table without simulated rows.")
-    return controls
-
-
-def _renamed(control: ScanRecord, case: str) -> ScanRecord:
-    session = case if control.session_id is None else f"{control.session_id}-{case}"
-    return replace(control, session_id=session, group="patient")
 
 
 def _own_mask(path: Path, regions: Sequence[int] | None, scan: Scan) -> np.ndarray:

@@ -29,3 +29,15 @@ def add(commands: Any) -> None:
     dementia.add_argument("--mask", metavar="IMAGE", help="your own disease mask")
     dementia.add_argument("--sigma-mm", type=float, metavar="MM", help="the blur of the mask's edge (default: 5)")
     dementia.add_argument("--channel", help="the column to change, if there are several")
+
+    lesions = command(simulate, "lesions", "Plant lesions in a table's test controls.", function="simulate_lesions")
+    lesions.add_argument("table", metavar="TABLE")
+    lesions.add_argument("--out", required=True, metavar="DIR")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    lesions.add_argument("--masks", **several, metavar="FOLDER_OR_IMAGE", help="real outlines (default: random ones)")
+    lesions.add_argument("--kind", **several, help="darker, brighter, texture or mass (default: all)")
+    lesions.add_argument("--size", **several, help="small, medium or large (default: all)")
+    lesions.add_argument("--contrast", **several, type=float, help="as shares (default: 0.2 0.35 0.6)")
+    lesions.add_argument("--variants", type=int, metavar="N", help="patients per control and kind (default: 1)")
+    lesions.add_argument("--no-scanner-changes", dest="scanner_changes", action="store_false")
+    lesions.add_argument("--seed", type=int)

@@ -1,0 +1,144 @@
+"""`uad simulate lesions`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from uad_lightning.core.errors import UserError, raise_faults, suggest
+from uad_lightning.core.files import digest, file_digest, reserve
+from uad_lightning.core.progress import track
+from uad_lightning.core.records import ScanRecord, file_stem
+from uad_lightning.core.threads import thread_map
+from uad_lightning.data.images import image_digest, is_image_path, write_volume
+from uad_lightning.data.intensity import MEDIAN_LEVEL
+from uad_lightning.data.scans import ScanReader, read_label_image, scan_digest
+from uad_lightning.data.simulated import described, hosts, renamed, with_splits
+from uad_lightning.data.table import read_table, write_table
+from uad_lightning.simulation.planting import Kind, plant
+from uad_lightning.simulation.scanners import remove_bias, rescan
+from uad_lightning.simulation.shapes import SIZES, Shape
+
+IMAGES = "patients"
+LEVELLED_SHARE = 0.7
+"""With scanner changes, this share of the patients first lose the bias field of the controls' scanner."""
+_READER = ScanReader()
+
+
+def simulate_lesions(
+    table: str | Path,
+    out: str | Path,
+    masks: str | Path | Sequence[str | Path] = (),
+    kind: str | Sequence[str] = get_args(Kind),
+    size: str | Sequence[str] = tuple(SIZES),
+    contrast: float | Sequence[float] = (0.2, 0.35, 0.6),
+    variants: int = 1,
+    scanner_changes: bool = True,
+    seed: int = 0,
+) -> Path:
+    """Plant lesions in a table's test controls, and return a table of its controls and these patients.
+
+    Args:
+        table: The subjects table. Without a split column, all of its controls are used.
+        out: The folder to write to.
+        masks: Real lesion masks, or folders of them, whose shapes are used. By default, shapes are random.
+        kind: Any of `darker`, `brighter`, `texture` and `mass`. Each control gets each kind.
+        size: Any of `small` (many foci), `medium` and `large`.
+        contrast: How marked the lesions are, each above 0 and at most 1.
+        variants: How many pairs of a size and a contrast each control gets of each kind. They are dealt out in turn.
+        scanner_changes: Also change each patient's scan as another scanner would.
+        seed: Decides all that is random.
+    """
+    table, folder = Path(table), Path(out).absolute()
+    kinds, sizes = _choices("kind", kind, get_args(Kind)), _choices("size", size, list(SIZES))
+    pairs = list(product(_contrasts(contrast), sizes))
+    if not 1 <= variants <= len(pairs):
+        raise UserError(f"--variants is {variants}, but the sizes and contrasts make 1 to {len(pairs)} pairs.")
+    if seed < 0:
+        raise UserError(f"--seed is {seed}. Choose 0 or more.")
+    cases = {f"{k}-{s}-{100 * c:g}": (k, s, c) for k in kinds for c, s in pairs}
+    records = [record for record in with_splits(table, read_table(table)) if record.group == "control"]
+    controls = hosts(table, records, list(cases))
+    files = _mask_files([masks] if isinstance(masks, str | Path) else masks)
+    shapes = list(track(thread_map(_shape, files), "Reading shapes", len(files))) if files else []
+    raise_faults(table, filter(None, track(thread_map(_fault, controls), "Checking controls", len(controls))))
+
+    source = [str(table.resolve()), file_digest(table), [*map(scan_digest, controls), *map(image_digest, files)]]
+    options = [list(cases), int(variants), bool(scanner_changes), int(seed)]
+    result = folder / "subjects.tsv"
+    reserve(folder / "simulation.json", [version("uad_lightning"), digest(source), *options], [result.name, IMAGES])
+
+    def write(number: int) -> list[ScanRecord]:
+        control, patients = controls[number], []
+        scan = _READER.scan(control)
+        healthy, brain, grid = scan.image / MEDIAN_LEVEL, scan.mask, scan.grid
+        levelled = cache(lambda: remove_bias(healthy, brain, grid))
+        for which, variant in product(range(len(kinds)), range(variants)):
+            index = which * len(pairs) + (number * variants + variant + which) % len(pairs)
+            name, case = list(cases.items())[index]
+            rng = np.random.default_rng([seed, number, index])
+            start = levelled() if scanner_changes and rng.random() < LEVELLED_SHARE else healthy
+            images, lesion = plant(start, brain, grid, *case, shapes, rng)
+            images = rescan(images, brain, grid, rng) if scanner_changes else images
+            patient = described(
+                renamed(control, name), {"disease": case[0], "size": case[1], "severity": f"{case[2]:g}"}
+            )
+            paths = {channel: _path(folder, patient, f"_{file_stem(channel)}") for channel in control.channels}
+            for path, image, scaling in zip(paths.values(), images, scan.scalings, strict=True):
+                write_volume(path, image * (MEDIAN_LEVEL * scaling.unit), grid, scan.file_grid)
+            patients.append(replace(patient, channels=paths, lesion=_path(folder, patient, ".lesion"), healthy=None))
+            write_volume(_path(folder, patient, ".lesion"), lesion, grid, scan.file_grid, np.uint8)
+        return patients
+
+    written = track(thread_map(write, range(len(controls))), "Planting lesions", len(controls))
+    write_table(result, [*records, *(patient for patients in written for patient in patients)])
+    return result
+
+
+def _path(folder: Path, patient: ScanRecord, suffix: str) -> Path:
+    return folder / IMAGES / f"{patient.file_stem}{suffix}.nii.gz"
+
+
+def _choices(name: str, given: str | Sequence[str], known: Sequence[str]) -> list[Any]:
+    chosen = list(dict.fromkeys(word.lower() for word in ([given] if isinstance(given, str) else given)))
+    for word in chosen or [""]:
+        if word not in known:
+            raise UserError(f"There is no {name} of lesion called {word!r}. {suggest(word, known)}")
+    return chosen
+
+
+def _contrasts(given: float | Sequence[float]) -> list[float]:
+    contrasts = list(dict.fromkeys(np.atleast_1d(np.asarray(given, float)).round(4).tolist()))
+    if not contrasts or not all(0 < share <= 1 for share in contrasts):
+        raise UserError(f"--contrast is {given}, but each is a share above 0 and at most 1. For 30%, write 0.3.")
+    return contrasts
+
+
+def _mask_files(sources: Sequence[str | Path]) -> list[Path]:
+    files = []
+    for source in map(Path, sources):
+        found = sorted(p for p in source.glob("[!.]*") if is_image_path(p.name)) if source.is_dir() else [source]
+        if not found:
+            raise UserError(f"{source} holds no image. Give --masks a folder of lesion masks, or the masks themselves.")
+        files += found
+    return files
+
+
+def _shape(path: Path) -> Shape:
+    labels, grid = read_label_image(path)
+    if not (labels > 0).any():
+        raise UserError(f"{path} is empty: no voxel is above 0, so it has no shape. Leave it out of --masks.")
+    return Shape.of(labels > 0, grid.voxel_size)
+
+
+def _fault(control: ScanRecord) -> str | None:
+    try:
+        flat = min(_READER.scan(control).grid.shape) == 1
+    except UserError as error:
+        return str(error)
+    return f"{control.name} is a single slice, but lesions are planted in 3D scans." if flat else None
