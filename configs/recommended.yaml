@@ -1,0 +1,13 @@
+# Start here: a 3D U-Net that learns from lesions made up in healthy scans, under changes of scanner and age
+model:
+  class_path: uad_lightning.models.LesionSegmenter
+data:
+  class_path: uad_lightning.data.CropDataModule
+  steps_per_epoch: 500
+  validation_steps: 24
+detectors:
+  default: centred
+trainer:
+  max_epochs: 24
+  max_time: 00:00:25:00
+  precision: auto

@@ -1,0 +1,1 @@
+"""The segmenter that teaches itself on healthy scans, and its parts."""

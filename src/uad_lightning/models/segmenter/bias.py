@@ -1,0 +1,53 @@
+"""Smooth multiplicative fields, as polynomials in the log domain."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import torch
+from torch import Tensor
+
+SCALES = (0.5, 0.3, 0.2, 0.15, 0.12, 0.1, 0.1, 0.1)
+"""In each pass, a log ratio this far from the fit counts a quarter. So lesions drop out, and do not bend the field."""
+ENVELOPE, ENVELOPE_PASSES = 0.8, 25
+MAX_LOG_FIELD = 2.0
+
+
+class Polynomials:
+    """Fields of a total `degree` on a grid of `shape`, fitted at the indices `voxels` `[m, 3]`. Degree 0 is a gain."""
+
+    def __init__(self, shape: Sequence[int], voxels: Tensor, degree: int) -> None:
+        powers = torch.arange(degree + 1, device=voxels.device)
+        self._axes = [torch.linspace(-1, 1, side, device=voxels.device)[:, None] ** powers for side in shape]
+        terms = [term for term in product(range(degree + 1), repeat=3) if sum(term) <= degree]
+        self._terms = torch.tensor(terms, device=voxels.device).T
+        z, y, x = (axis[at][:, term] for axis, at, term in zip(self._axes, voxels.T, self._terms, strict=True))
+        self._basis = (z * y * x).double()
+
+    def through(self, ratios: Tensor, weights: Tensor) -> Tensor:
+        """The field `[z, y, x]` that most of the positive `ratios` `[m]` follow."""
+        values = ratios.double().log()
+        errors = values - values.median()
+        for scale in SCALES:
+            coefficients, errors = self._solve(values, weights / (1 + (errors / scale) ** 2) ** 2)
+        return self._field(coefficients)
+
+    def above(self, levels: Tensor) -> Tensor:
+        """The field `[z, y, x]` that has the share `ENVELOPE` of the positive `levels` `[m]` below it."""
+        values = levels.double().log()
+        errors = values - values.median()
+        for _ in range(ENVELOPE_PASSES):
+            weights = torch.where(errors > 0, ENVELOPE, 1 - ENVELOPE) / errors.abs().clamp(min=0.01)
+            coefficients, errors = self._solve(values, weights)
+        return self._field(coefficients)
+
+    def _solve(self, values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        weighted = self._basis.T * (weights / weights.sum())
+        # The ridge settles terms that a thin volume cannot tell apart.
+        normal = weighted @ self._basis + 1e-9 * torch.eye(len(weighted), device=values.device)
+        coefficients = torch.linalg.solve(normal, weighted @ values)
+        return coefficients, values - self._basis @ coefficients
+
+    def _field(self, coefficients: Tensor) -> Tensor:
+        cube = self._axes[0].new_zeros([self._axes[0].shape[1]] * 3)
+        cube[tuple(self._terms)] = coefficients.float()
+        return torch.einsum("ijk,zi,yj,xk->zyx", cube, *self._axes).clamp(-MAX_LOG_FIELD, MAX_LOG_FIELD).exp()

@@ -1,0 +1,148 @@
+"""A U-Net that learns to find lesions from healthy scans alone."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Region
+from uad_lightning.core.records import Cohort
+from uad_lightning.core.settings import Positive, Share, Weight
+from uad_lightning.models.base import Losses, Model
+from uad_lightning.models.segmenter.chance import Chance
+from uad_lightning.models.segmenter.forgery import Direction, Mass, forge
+from uad_lightning.models.segmenter.template import MEDIAN, Prior, Template
+from uad_lightning.models.segmenter.variation import add_vessels, vary_anatomy, vary_scanner
+from uad_lightning.networks.layers import GuardedConv3d, full_precision
+from uad_lightning.networks.muon import Muon
+from uad_lightning.networks.unet import LightUNet
+
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=512)], ...], Field(min_length=1, max_length=6)]
+Strength = Annotated[float, Field(ge=0, le=2)]
+
+WARM_UP_STEPS, DECAY_SHARE = 30, 0.6
+START_LOGIT = -3.0
+BRIGHTEST = 1.1
+DICE_SMOOTHING = 100
+
+
+class LesionSegmenter(Model):
+    """Segments made-up lesions in healthy crops, which are then changed as other scanners and older brains would be.
+
+    The network sees a scan with its bias field levelled, beside the controls' mean and deviation at that place.
+    A voxel's score is the log-odds of a lesion, averaged with that of the mirrored scan. Its latent is the last layer.
+
+    Args:
+        direction: Count only `darker` or only `brighter` changes. Give one value, or one for each channel.
+        voxel_mm: Finer scans are averaged to about this voxel size, and their maps interpolated back.
+        bias_degree: The degree of the polynomial that levels each scan's bias field. 0 only scales the scan.
+        widths: The U-Net's channels at each level.
+        scanner_changes: The strength of the changes in contrast, bias, sharpness, noise and brain mask.
+        anatomy_changes: The strength of the registration errors and of the ageing.
+        vessels: The share of crops that get bright vessels, and the share that get bright sinuses.
+        dice_weight: The weight of the soft Dice loss beside the cross-entropy.
+        learning_rate: Muon's highest step size. It falls to zero over the last 60% of training.
+    """
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        direction: tuple[Direction, ...] = ("any",),
+        voxel_mm: Positive = 2.0,
+        bias_degree: Annotated[int, Field(ge=0, le=6)] = 3,
+        widths: Widths = (16, 32, 48, 64),
+        scanner_changes: Strength = 1.0,
+        anatomy_changes: Strength = 1.0,
+        vessels: Share = 0.3,
+        dice_weight: Weight = 0.2,
+        learning_rate: Positive = 2.5e-3,
+    ) -> None:
+        super().__init__(input_shape, learning_rate)
+        channels = input_shape[0]
+        if len(direction) not in (1, channels):
+            raise UserError(f"direction has {len(direction)} values. Give one, or one for each of {channels} channels.")
+        self.directions = direction * (channels // len(direction))
+        self.scanner_changes, self.anatomy_changes = scanner_changes, anatomy_changes
+        self.vessels, self.dice_weight = vessels, dice_weight
+        self.template = Template(channels, voxel_mm, bias_degree)
+        self.network, self.head = LightUNet(4 * channels, widths), GuardedConv3d(widths[0], 1, 1)
+        self.head.weight.data *= 0.1
+
+    @property
+    def latent_size(self) -> int:
+        return self.head.in_channels
+
+    def start_from(self, cohort: Cohort) -> None:
+        self.template.fit(cohort)
+        # Kept on the host, as a step must not wait for the device.
+        self._spacing = self.template.spacing.tolist()
+        self._centre = self.template.anchors.float().mean(dim=0).tolist()
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.trainer.datamodule.rework(self.template.prepare_all)  # type: ignore[attr-defined]
+
+    def configure_optimizers(self) -> Any:
+        return Muon(self.parameter_groups(), self.learning_rate, weight_decay=0.02)
+
+    def on_train_batch_start(self, batch: Tensor, batch_idx: int) -> None:
+        share = min(1, (self.global_step + 1) / WARM_UP_STEPS, (1 - self.progress) / DECAY_SHARE)
+        # Ranks read their own clocks, but must take the same step.
+        if self.trainer.world_size > 1:
+            share = float(self.trainer.strategy.reduce(torch.tensor(share, device=self.device, dtype=torch.float32)))
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = share * self.learning_rate
+
+    @torch.no_grad()
+    def examples(self, batch: Tensor) -> tuple[Tensor, Prior, Tensor]:
+        """Healthy crops with their indices, made into the network's examples: crops, their prior, and labels."""
+        crops, indices = batch[:, 0, :-3], batch[:, 0, -3:]
+        with full_precision(batch):
+            chance, prior = Chance(crops, self._spacing), self.template.prior(indices.long())
+            axes = zip(indices.unbind(1), self._centre, self._spacing, strict=True)
+            from_centre = torch.stack([(index - centre) * size for index, centre, size in axes], dim=1)
+            mass = Mass.draw(chance)
+            healthy = vary_anatomy(crops, from_centre, mass.pull, self.anatomy_changes, chance)
+            crops, labels = forge(healthy, prior.brain * (healthy[:, :1] > 0), mass, self.directions, chance)
+            crops = add_vessels(crops, healthy, prior, self.vessels, chance)
+            crops = vary_scanner(crops, prior, self.scanner_changes, chance) * prior.brain
+        half = len(batch) // 2
+        crops, labels, *maps = (torch.cat([v[:half].flip(4), v[half:]]) for v in (crops, labels, *prior))
+        return crops, Prior(*maps), labels
+
+    def losses(self, batch: Tensor) -> Losses:
+        crops, prior, labels = self.examples(batch)
+        logits = self._logits(crops, prior)
+        with full_precision(logits):
+            entropy = functional.binary_cross_entropy_with_logits(logits, labels, prior.brain)
+        found = logits.sigmoid() * prior.brain
+        shared, total = ((v.flatten(1).sum(1) + DICE_SMOOTHING) for v in (2 * found * labels, found**2 + labels**2))
+        return Losses({"cross_entropy": entropy, "dice": self.dice_weight * (1 - shared / total).mean()})
+
+    @torch.no_grad()
+    def score(self, image: np.ndarray, region: Region) -> Tensor:
+        scan, prior = self.template.prepare(image)[None], self.template.prior()
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            mirrored = self._logits(scan.flip(4), Prior(*(values.flip(4) for values in prior))).flip(4)
+            logits = (self._logits(scan, prior) + mirrored) / 2
+        return self.template.restore(logits[0], image.shape[1:], region, -math.inf)[:, 0]
+
+    @torch.no_grad()
+    def encode(self, image: np.ndarray, region: Region) -> Tensor:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            features = self._features(self.template.prepare(image)[None], self.template.prior())
+        return self.template.restore(features[0], image.shape[1:], region, 0)
+
+    def _logits(self, scans: Tensor, prior: Prior) -> Tensor:
+        return self.head(self._features(scans, prior)).float() + START_LOGIT
+
+    def _features(self, scans: Tensor, prior: Prior) -> Tensor:
+        """The factors bring each input to a deviation of about 1."""
+        scans, level = scans.clamp(max=BRIGHTEST), MEDIAN * prior.brain
+        z = ((scans - prior.mean) / (prior.deviation + 0.03)).clamp(-6, 6)
+        return self.network(torch.cat([6 * (scans - level), 6 * (prior.mean - level), 15 * prior.deviation, z], dim=1))

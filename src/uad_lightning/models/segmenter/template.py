@@ -1,0 +1,146 @@
+"""What the training controls look like, and bringing a scan to their grid, level and bias field."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid, Region
+from uad_lightning.core.progress import track
+from uad_lightning.core.records import Cohort
+from uad_lightning.models.segmenter.bias import Polynomials
+from uad_lightning.models.segmenter.chance import blur
+
+MEDIAN = 0.5
+FLOOR = 0.02
+FIT_VOXELS = 9000
+MAX_VOXELS = 2**24
+
+
+class Prior(NamedTuple):
+    """The template at some voxels, each `[n, channels or 1, z, y, x]`. `interior` falls from 1 towards the rim."""
+
+    mean: Tensor
+    deviation: Tensor
+    brain: Tensor
+    interior: Tensor
+
+
+class Template(nn.Module):
+    """Works on the box around the controls' brains, in voxels of at least `voxel_mm`. `fit` sizes its buffers."""
+
+    box: Tensor
+    """`[3, 2]`: the start and stop of the box in the scans' grid."""
+    spacing: Tensor
+    maps: Tensor
+    """The fields of a `Prior`, joined: `[2·channels + 2, z, y, x]`."""
+    anchors: Tensor
+    """`[m, 3]`: the voxels that bias fields are fitted at."""
+    levels: Tensor
+    weights: Tensor
+    """`[channels, m]`, as is `levels`: the controls' median at the anchors, and how well they agree there."""
+
+    def __init__(self, channels: int, voxel_mm: float, bias_degree: int) -> None:
+        super().__init__()
+        self.channels, self.voxel_mm, self.bias_degree = channels, voxel_mm, bias_degree
+        for name in ("box", "spacing", "maps", "anchors", "levels", "weights"):
+            self.register_buffer(name, torch.empty(0))
+
+    def fit(self, cohort: Cohort) -> None:
+        """Level the bias field that the controls share, then bring each to their median, and describe the results."""
+        region = Region.of(cohort.coverage > 0)
+        extent = region.mask.shape * cohort.grid.voxel_size
+        shape = np.minimum(np.ceil(extent / self.voxel_mm - 0.01), region.mask.shape).astype(int).tolist()
+        if np.prod(shape) > MAX_VOXELS:
+            raise UserError(f"The brain would take over {MAX_VOXELS:,} voxels. Raise model.voxel_mm.")
+        self.box = torch.tensor([[span.start, span.stop] for span in region.box])
+        self.spacing = torch.from_numpy(extent / shape)
+        self.maps = torch.zeros(2 * self.channels + 2, *shape)
+        coverage = self._shrink(cohort.coverage[None] / cohort.coverage.max())
+        self.maps[-2:] = torch.cat([coverage > 0, blur(coverage[None], 1.5)[0]])
+        common = (coverage[0] >= coverage.max() / 2).nonzero()
+        self.anchors = common[torch.linspace(0, len(common) - 1, min(FIT_VOXELS, len(common))).long()]
+
+        samples = torch.stack([self._sample(self._shrink(image)) for image in cohort.images])
+        medians = samples.median(dim=2, keepdim=True).values
+        if (medians <= 0).any():
+            raise UserError("This method needs scans that are positive in the brain. Set data.intensity to median.")
+        samples = (samples * MEDIAN / medians).clamp(min=FLOOR)
+        polynomials = self._polynomials()
+        shared = [polynomials.above(bright) for bright in samples.quantile(0.9, dim=0)]
+        samples /= self._sample(torch.stack(shared))
+        self._aim_at(samples)
+        self._aim_at(torch.stack([self._sample(self.prepare(image)).clamp(min=FLOOR) for image in cohort.images]))
+
+        mean, square = torch.zeros(2, self.channels, *shape, dtype=torch.float64)
+        for image in cohort.images:
+            prepared = self.prepare(image)
+            mean += prepared / len(cohort)
+            square += prepared.double() ** 2 / len(cohort)
+        self.maps[:-2] = torch.cat([mean, (square - mean**2).clamp(min=0).sqrt()])
+
+    def prepare(self, image: np.ndarray) -> Tensor:
+        """A scan `[channels, z, y, x]` on the working grid, divided by its smooth ratio to the controls."""
+        shrunk, polynomials = self._shrink(image), self._polynomials()
+        samples = self._sample(shrunk)
+        gains = MEDIAN / samples.abs().mean(dim=1, keepdim=True).clamp(min=1e-30)
+        ratios = (gains * samples).clamp(min=FLOOR) / self.levels
+        fields = torch.stack(list(map(polynomials.through, ratios, self.weights)))
+        return (shrunk * gains[..., None, None] / fields).clamp(min=0) * self.maps[-2]
+
+    def prepare_all(self, cohort: Cohort) -> Cohort:
+        """The prepared scans, in memory at half precision."""
+        images = np.empty((len(cohort), self.channels, *self.maps.shape[1:]), np.float16)
+        for index in track(range(len(cohort)), "Levelling scans", len(cohort)):
+            images[index] = self.prepare(cohort.images[index]).clamp(max=1e3).cpu().numpy()
+        coverage = self._shrink(cohort.coverage[None])[0].cpu().numpy()
+        return Cohort(images, coverage, Grid(coverage.shape, np.diag([*self.spacing.tolist(), 1])))
+
+    def prior(self, indices: Tensor | None = None) -> Prior:
+        """At the `indices` `[n, 3, z, y, x]` of the working grid, or on all of it."""
+        maps = self.maps[None] if indices is None else self.maps[:, *indices.unbind(1)].transpose(0, 1)
+        return Prior(*maps.split([self.channels, self.channels, 1, 1], dim=1))
+
+    def restore(self, values: Tensor, shape: tuple[int, ...], region: Region, outside: float) -> Tensor:
+        """`values` `[features, z, y, x]` of the working grid, as `[voxels, features]` for a `region` of the scans'.
+
+        `shape` is that of the scans. Voxels where no control has brain get `outside`.
+        """
+        box, brain = self._slices(), self.maps[-2:-1]
+        size = [span.stop - span.start for span in box]
+        if size != list(brain.shape[1:]):
+            grown = functional.interpolate(torch.cat([values * brain, brain])[None], size, mode="trilinear")[0]
+            values, brain = grown[:-1].div_(grown[-1:].clamp(min=1e-6)), grown[-1:] > 1e-3
+        numbers = torch.full(shape, -1, dtype=torch.int32, device=values.device)
+        numbers[box] = torch.arange(brain.numel(), dtype=torch.int32, device=values.device).view(size)
+        numbers[box].masked_fill_(brain[0] == 0, -1)
+        rows = numbers[region.box][torch.from_numpy(region.mask.copy()).to(values.device)]
+        return values.flatten(1).T[rows].masked_fill_(rows[:, None] < 0, outside)
+
+    def _aim_at(self, samples: Tensor) -> None:
+        samples = samples * MEDIAN / samples.transpose(0, 1).flatten(1).median(dim=1, keepdim=True).values
+        self.levels = samples.median(dim=0).values.clamp(min=FLOOR)
+        self.weights = 1 / ((samples.std(dim=0, correction=0) / self.levels) ** 2 + 0.03**2)
+
+    def _polynomials(self) -> Polynomials:
+        return Polynomials(self.maps.shape[1:], self.anchors, self.bias_degree)
+
+    def _sample(self, volumes: Tensor) -> Tensor:
+        return volumes[:, *self.anchors.T]
+
+    def _slices(self) -> tuple[slice, ...]:
+        return tuple(slice(*span) for span in self.box.tolist())
+
+    def _shrink(self, image: np.ndarray) -> Tensor:
+        boxed = torch.from_numpy(np.array(image[:, *self._slices()], np.float32)).to(self.maps.device)
+        same = boxed.shape[1:] == self.maps.shape[1:]
+        return boxed if same else functional.adaptive_avg_pool3d(boxed, tuple(self.maps.shape[1:]))  # type: ignore[arg-type]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        for name, buffer in list(self.named_buffers()):
+            if prefix + name in state_dict:
+                setattr(self, name, torch.empty_like(state_dict[prefix + name], device=buffer.device))
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
