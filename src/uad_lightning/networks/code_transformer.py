@@ -29,17 +29,18 @@ class CodeTransformer(nn.Module):
     """A causal transformer over grids of codes `[n, rows, columns]`, which it reads in one `order`."""
 
     order: Tensor
+    network: Any
 
     def __init__(self, codes: int, order: Tensor, width: int, depth: int, heads: int) -> None:
         super().__init__()
         self.codes, self.heads = codes, heads
         self.register_buffer("order", order)
-        self.network: Any = DecoderOnlyTransformer(
+        self.network = DecoderOnlyTransformer(
             codes + 1, len(order), width, depth, heads, use_combined_linear=True, use_flash_attention=True
         )
         for block in self.network.blocks:
             # Neither is used. The first would get no gradient, which DDP refuses, and the second fills checkpoints.
-            del block.norm_cross_attn, block.attn.causal_mask
+            del block.norm_cross_attn, block.get_submodule("attn").causal_mask
         # From torch's deviation of 1, Adam's small steps would take long to tell places and codes apart.
         for table in (self.network.token_embeddings, self.network.position_embeddings.embedding):
             nn.init.normal_(table.weight, std=EMBEDDING_DEVIATION)
