@@ -9,6 +9,8 @@ from uad_lightning.cli import commands
 from uad_lightning.cli.parser import Parser
 from uad_lightning.core.errors import UserError
 
+TRAINING = ("train", "compare-vaes", "study")
+
 
 def build_parser() -> Parser:
     parser = Parser(prog="uad", description="Unsupervised anomaly detection in brain MRI and PET.")
@@ -42,7 +44,7 @@ def _split_settings(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     plain, overrides, words = [], {}, iter(argv)
     for word in words:
         name, equals, value = word.removeprefix("--").partition("=")
-        if not word.startswith("--") or not ("." in name or (name == "seed" and argv[0] in ("train", "compare-vaes"))):
+        if not word.startswith("--") or not ("." in name or (name == "seed" and argv[0] in TRAINING)):
             plain.append(word)
             continue
         overrides[name] = value if equals else next(words, "--")

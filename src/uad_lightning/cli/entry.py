@@ -3,23 +3,31 @@
 import logging
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
+from typing import Any
 
 from uad_lightning.cli.arguments import parse
 from uad_lightning.cli.output import show
 from uad_lightning.core.errors import TrainingDivergedError, UserError
 from uad_lightning.core.progress import ConsoleHandler, log
 from uad_lightning.core.ranks import is_first_process
+from uad_lightning.runs.requeue import requeue_on_signal
 
 USER_MISTAKE = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run `uad` on `argv`, or on the process's own arguments, and return the exit status."""
+    return call(lambda: parse(sys.argv[1:] if argv is None else argv))
+
+
+@requeue_on_signal()
+def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
+    """Run the workflow that `choose` names, with the arguments that it gives, and return the exit status."""
     speaks = is_first_process()
     try:
-        name, arguments = parse(sys.argv[1:] if argv is None else argv)
+        name, arguments = choose()
         function = getattr(import_module(f"uad_lightning.workflows.{name}"), name)
         _set_up_logging(speaks)
         result = function(**arguments)
@@ -27,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, TrainingDivergedError) and not speaks:
             return 0  # Rank zero reports it. Failing here first would have the launcher kill it before it could.
         print(f"error: {error}", file=sys.stderr)
-        return USER_MISTAKE
+        return getattr(error, "exit_status", USER_MISTAKE)
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to go on.", file=sys.stderr)
         return 128 + signal.SIGINT

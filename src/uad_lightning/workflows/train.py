@@ -30,6 +30,7 @@ from uad_lightning.pipeline.fitting import cohort_loader, pairing_faults
 from uad_lightning.postprocess import too_few_note
 from uad_lightning.runs.config import Config, Overrides, load_config
 from uad_lightning.runs.folder import Run, controls_in
+from uad_lightning.runs.requeue import requeue_on_signal
 from uad_lightning.runs.sharing import exclusive, launch
 from uad_lightning.runs.weights import build_model, read_checkpoint, store_fixed
 
@@ -60,19 +61,26 @@ def train(
         overrides: Settings by dotted name, such as `{"trainer.devices": 4}`.
         trust: Allow class paths from outside this package, whose code is then run.
     """
-    out = Path(out)
     settings = load_config(config, {**(overrides or {}), **({"data.subjects": subjects} if subjects else {})}, trust)
-    settings.trainer.hardware()
-    data = settings.data.build()
+    with requeue_on_signal():
+        return train_config(settings, Path(out), trust)
+
+
+def train_config(config: Config, out: Path, trust: bool, checked_grid: Grid | None = None) -> Path:
+    """`train`, for a loaded config. A caller that has made both checks gives the grid that they found."""
+    config.trainer.hardware()
+    data = config.data.build()
     records = read_table(data.subjects, data.channels)
     if records[0].split is None:
-        records = assign_splits(records, settings.seed)
+        records = assign_splits(records, config.seed)
 
-    earlier = Run.earlier(out, settings, records, trust)
-    grid = earlier.grid if earlier else _check(settings, records)
+    earlier = Run.earlier(out, config, records, trust)
+    if (grid := earlier.grid if earlier else checked_grid) is None:
+        grid = check_cohort(config, records)
+        check_method(config, records, grid)
     with exclusive(out):
-        Run.earlier(out, settings, records, trust)  # Another command may have come while the scans were checked.
-        run = Run.start(out, settings, records, grid)
+        Run.earlier(out, config, records, trust)  # Another command may have come while the scans were checked.
+        run = Run.start(out, config, records, grid)
         if run.finished:
             log.info("%s is already finished.", out)
         else:
@@ -82,18 +90,19 @@ def train(
     return out
 
 
-def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
-    """Refuse all that could go wrong later, before the run folder is made. Returns the scans' grid."""
-    data, controls = config.data.build(), len(controls_in(records, "train"))
-    faults = training_faults(records)
-    if not controls and not faults:
+def check_cohort(config: Config, records: Sequence[ScanRecord], checked_grid: Grid | None = None) -> Grid:
+    """Refuse a table that no method could train on, before the run folder is made. Returns the scans' grid.
+
+    With `checked_grid`, the same scans have passed under another split, and are not read again.
+    """
+    data, faults = config.data.build(), training_faults(records)
+    if not controls_in(records, "train") and not faults:
         faults.append("there is no control in the train split. Training needs rows with split train and group control.")
+    if checked_grid is not None:
+        raise_faults(data.subjects, faults)
+        return checked_grid
     reference = None if config.evaluation.allow_unlike else own_reference(records, data.reader)
     grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults, reference=reference)
-    model = build_model(config, len(records[0].channels), grid)
-    model.check_group_size(data.samples_per_group(controls))
-    raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))
-    model.prepare_data()
     if reference and not records[0].brain_mask and reference.mask.sum() * grid.voxel_size.prod() > MAX_BRAIN_MM3:
         log.warning(
             "The scans have no brain_mask and are not zero outside the brain, so skull and air count as brain in maps "
@@ -103,6 +112,14 @@ def _check(config: Config, records: Sequence[ScanRecord]) -> Grid:
     if note := too_few_note(len(calibrating), config.evaluation.false_alarm_rate):
         log.warning("%s", note)
     return grid
+
+
+def check_method(config: Config, records: Sequence[ScanRecord], grid: Grid) -> None:
+    """Refuse a model or detector that cannot work on this cohort, and fetch what the model needs."""
+    model = build_model(config, len(records[0].channels), grid)
+    model.check_group_size(config.data.build().samples_per_group(len(controls_in(records, "train"))))
+    raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))
+    model.prepare_data()
 
 
 def _fit(run: Run, records: Sequence[ScanRecord]) -> None:

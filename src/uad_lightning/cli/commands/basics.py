@@ -10,4 +10,6 @@ def add(commands: Any) -> None:
     demo.add_argument("--out", required=True, metavar="DIR")
 
     presets = command(commands, "presets", "List the presets.")
-    presets.add_argument("--detectors", action="store_true", help="list the detectors that `uad fit` takes")
+    kind = presets.add_mutually_exclusive_group()
+    kind.add_argument("--detectors", action="store_true", help="list the detectors that `uad fit` takes")
+    kind.add_argument("--studies", action="store_true", help="list the studies that `uad study` takes")

@@ -1,0 +1,1 @@
+"""Many runs on one split: their plan, their folder, and starting them here or on a cluster."""

@@ -1,0 +1,15 @@
+"""One run of `uad study`, in the process that the study or SLURM started for it."""
+
+from datetime import datetime
+from pathlib import Path
+
+from uad_lightning.core.progress import log
+from uad_lightning.runs.study.folder import START, read_task
+from uad_lightning.workflows.train import train_config
+
+
+def study_run(study: str | Path, key: str, trust: bool = False) -> Path:
+    """Train and test the run that the study folder has a task for, or resume it."""
+    log.info("%s %s at %s.", START, key, datetime.now().isoformat(" ", "seconds"))
+    config, grid, out = read_task(Path(study), key, trust)
+    return train_config(config, out, trust, grid)
