@@ -50,6 +50,7 @@ def test_a_study_survives_a_killed_run_and_being_killed_itself(trained, trap, tm
     assert "Resuming from step 20" in (out / rows[2]["log"]).read_text()
     assert (first / "run.json").stat().st_mtime_ns == finished.st_mtime_ns
     assert not (out / ".cache").exists()
+    assert all(word in (out / "comparison/report.html").read_text() for word in ("jeanzad", "wild", "failed"))
     assert_same_maps(first / "evaluation", evaluate(trained, out=tmp_path / "alone").folder)
 
 

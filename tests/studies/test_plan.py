@@ -62,7 +62,7 @@ def test_any_names_give_distinct_folders_inside_the_study_or_a_message(tmp_path_
         ({"methods": ["jeanzd"]}, "Did you mean jeanzad"),
         ({"methods": ["sae", {"extends": "jeanzad", "name": "SAE"}]}, "2 methods are called 'sae'"),
         ({"methods": [{"extends": "sae", "name": ".."}]}, "becomes a folder"),
-        ({"methods": ["sae", "jeanzad", "zscore"], "model.expander": 0}, "sae: There is no setting model.expander"),
+        ({"methods": ["jeanzad", "zscore"], "model.expander": 0}, "zscore: There is no setting model.expander"),
         ({"methods": ["sae", {"extends": "jeanzad", "data.subjects": "b.tsv"}]}, "name 2 tables"),
         ({"fold": 3}, "Did you mean folds"),
         ({"seed": 1}, "under seeds"),

@@ -16,6 +16,7 @@ from uad_lightning.runs.study.folder import COMPARISON, IDENTITY, TABLE, Attempt
 from uad_lightning.runs.study.local import run_here, slot_environments
 from uad_lightning.runs.study.plan import PlannedRun, load_plan, raise_method_faults
 from uad_lightning.runs.study.slurm import SlurmSettings, require_slurm
+from uad_lightning.workflows.compare import compare
 from uad_lightning.workflows.train import check_cohort, check_method
 
 
@@ -175,14 +176,10 @@ def _conclude(folder: StudyFolder) -> None:
     )
     try:
         if counts["finished"]:
-            _compare(folder)
+            log.info("The comparison is in %s", compare([folder.path], out=folder.path / COMPARISON))
     except UserError as error:
         if not counts["failed"]:
             raise
         log.warning("%s", error)
     if counts["failed"]:
         raise RunsFailedError(failures)
-
-
-def _compare(folder: StudyFolder) -> None:
-    log.info("The runs are ready for `uad compare %s --out %s`.", folder.path, folder.path / COMPARISON)

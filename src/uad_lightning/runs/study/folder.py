@@ -90,16 +90,21 @@ class StudyFolder:
                 f"{self.path} holds a study on other subjects, splits or folds, and its split is frozen. "
                 "Choose another --out."
             )
-        faults, compared = [], set()
+        faults: list[str] = []
+        grids: dict[Any, Grid] = {}
         for run in self.plan.runs:
             config, folder = self.config(run), self.path / "runs" / run.key
             scans, stored = (run.fold, config.data.settings["channels"]), folder / CONFIG
             # Comparing scans reads them all, so one run stands for those on the same ones.
-            if scans in compared and stored.is_file() and stored.read_bytes() == config.to_yaml().encode():
+            if (
+                scans in grids
+                and stored.is_file()
+                and stored.read_bytes() == config.on(grids[scans]).to_yaml().encode()
+            ):
                 continue
             try:
-                if Run.earlier(folder, config, self.records(run), trust):
-                    compared.add(scans)
+                if earlier := Run.earlier(folder, config, self.records(run), trust):
+                    grids[scans] = earlier.grid
             except UserError as error:
                 remedy = "Undo the change, give the changed method a new name, or delete the run to train it anew."
                 faults.append(str(error).replace("Choose another --out.", remedy))

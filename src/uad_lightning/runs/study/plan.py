@@ -24,6 +24,7 @@ FIXED = {
     "seed": "List the seeds under seeds, or after --seeds.",
     "evaluation.after_training": "A study scores the test split. `uad evaluate RUN --split val` scores the other.",
     "tracker.name": "Each run is named after its method, seed and fold.",
+    "tracker.method": "Give the method a name instead.",
 }
 METHODS_FORM = "Write a list, such as 'methods: [sae, {name: compactor, extends: jeanzad, model.expander: 0}]'."
 
@@ -130,20 +131,27 @@ def _describe(entry: Any, shared: Tree, folder: Path) -> tuple[str, Tree, dict[s
     preset = own.pop("extends", None)
     if not isinstance(preset, str) or not preset or not isinstance(own.get("name", ""), str):
         raise UserError(f"The method {entry!r} needs a preset or file that it extends, and one name. {METHODS_FORM}")
-    name = own.pop("name", preset.replace("/", "-") if preset in sources.preset_files() else Path(preset).stem)
-    settings, grid = _load(preset, folder, inherit=True), {}
+    first, *layers = parts = [preset] if (folder / preset).is_file() else preset.split("+")
+    known = sources.preset_files()
+    name = own.pop("name", "+".join(part.replace("/", "-") if part in known else Path(part).stem for part in parts))
+    settings, grid = _add(sources.load(_source(first, folder)), layers, folder), {}
     for layer in (dict(shared), own):
         grid |= _grid(layer.pop("grid", {}))
         used = layer.pop("use", [])
-        for source in used if isinstance(used, list) else [used]:
-            settings = sources.merge(settings, _load(str(source), folder, inherit=False))
+        settings = _add(settings, used if isinstance(used, list) else [used], folder)
         settings = sources.merge(settings, sources.settle(_free(layer), folder))
     return name.strip(), settings, grid
 
 
-def _load(source: str, folder: Path, inherit: bool) -> Tree:
-    is_file = source not in sources.preset_files() and not source.startswith("~")
-    return sources.load(folder / source if is_file else source, inherit=inherit)
+def _add(settings: Tree, layers: list[Any], folder: Path) -> Tree:
+    """With the layers' own settings on top, and not those that they extend."""
+    for layer in layers:
+        settings = sources.merge(settings, sources.load(_source(str(layer), folder), inherit=False))
+    return settings
+
+
+def _source(name: str, folder: Path) -> str | Path:
+    return name if name in sources.preset_files() or name.startswith("~") else folder / name
 
 
 def _flatten(tree: Tree) -> dict[str, Any]:
@@ -224,4 +232,5 @@ def raise_method_faults(subject: object, methods_by_fault: Mapping[str, list[str
 
 def _for_run(config: Config, study: str, method: str, seed: int, fold: int | None) -> Config:
     name = f"{method}/seed-{seed}{f'/fold-{fold}' if fold else ''}"
-    return replace(config, seed=seed, tracker=replace(config.tracker, group=config.tracker.group or study, name=name))
+    tracker = replace(config.tracker, group=config.tracker.group or study, name=name, method=method)
+    return replace(config, seed=seed, tracker=tracker)
