@@ -134,7 +134,8 @@ def _describe(entry: Any, shared: Tree, folder: Path) -> tuple[str, Tree, dict[s
     first, *layers = parts = [preset] if (folder / preset).is_file() else preset.split("+")
     known = sources.preset_files()
     name = own.pop("name", "+".join(part.replace("/", "-") if part in known else Path(part).stem for part in parts))
-    settings, grid = _add(sources.load(_source(first, folder)), layers, folder), {}
+    settings = _add(sources.load(_source(first, folder)), layers, folder)
+    grid: dict[str, list[Any]] = {}
     for layer in (dict(shared), own):
         grid |= _grid(layer.pop("grid", {}))
         used = layer.pop("use", [])
@@ -156,7 +157,7 @@ def _source(name: str, folder: Path) -> str | Path:
 
 def _flatten(tree: Tree) -> dict[str, Any]:
     """The inverse of `sources.nest`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         inner = _flatten(value) if isinstance(value, dict) else {"": value}
         flat |= {f"{name}.{rest}".rstrip("."): leaf for rest, leaf in inner.items()}
