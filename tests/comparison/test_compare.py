@@ -1,6 +1,7 @@
 """Statistics are checked on folders of hand-made tables, and whatever needs images on real evaluations."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from scipy import stats
 import uad_lightning as uad
 from uad_lightning import UserError
 from uad_lightning.cli import main
-from uad_lightning.pipeline import evaluations
 from uad_lightning.reports import comparison as reports
 from uad_lightning.reports.latex import escape
 
@@ -238,20 +238,9 @@ def test_names_stay_text_in_every_file(tmp_path):
     assert (out / "figures/metrics.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_the_layout_is_that_which_runs_write():
-    from uad_lightning.pipeline.results import IDENTITY
-    from uad_lightning.runs.config import RIVALS
-    from uad_lightning.runs.folder import FORMAT, MANIFEST
-
-    assert (evaluations.FORMAT, evaluations.RIVALS) == (FORMAT, RIVALS)
-    assert (evaluations.RUN, evaluations.IDENTITY) == (MANIFEST, IDENTITY)
-
-
-def test_only_the_metrics_package_stands_between_it_and_no_torch():
-    script = (
-        "import sys; from unittest.mock import Mock; sys.modules['uad_lightning.metrics.accumulators'] = Mock(); "
-        "import uad_lightning.workflows.compare; sys.exit('torch' in sys.modules)"
-    )
+def test_it_never_imports_torch(original, tmp_path):
+    call = f"uad_lightning.compare([{str(original / 't1')!r}], {str(tmp_path)!r})"
+    script = f"import sys, uad_lightning; {call}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
@@ -273,6 +262,13 @@ def work(original, tmp_path):
     for table in tmp_path.rglob("*.tsv"):
         table.write_text(table.read_text().replace(str(original), str(tmp_path)))
     return tmp_path
+
+
+def make_older(evaluation):
+    """As it was before results.json told of the run."""
+    stored = json.loads((evaluation / "results.json").read_text())
+    kept = ("format", "kind", "weights", "labels", "false-alarm rates")
+    (evaluation / "results.json").write_text(json.dumps({name: stored[name] for name in kept}))
 
 
 def curve_areas(out):
@@ -318,11 +314,35 @@ class TestRealFolders:
         assert (out / "summary.tsv").read_bytes() == before
         assert not (out / "curves.tsv").exists()
 
-    def test_older_and_detached_evaluations(self, work):
+    def test_a_detached_evaluation_needs_no_run(self, work):
         shutil.move(work / "t1/evaluation", work / "detached")
-        (work / "both/evaluation/scans.tsv").unlink()
-        assert "not calibrated" in compared([work / "both", work / "detached"], work / "out")
+        shutil.rmtree(work / "t1")
+        assert not re.search("not shown|left out", compared([work / "both", work / "detached"], work / "out"))
         assert_curves_have_the_tables_areas(work / "out", ["both", "detached", "blind"])
+
+    def test_older_evaluations_compare_through_their_run(self, work):
+        for run in ("both", "t1"):
+            make_older(work / run / "evaluation")
+            (work / run / "evaluation/scans.tsv").unlink()
+        assert not re.search("not shown|left out", compared([work / "both", work / "t1"], work / "out"))
+        assert_curves_have_the_tables_areas(work / "out", ["both", "t1", "blind"])
+
+    def test_an_older_one_away_from_its_run_has_no_colours(self, work):
+        make_older(work / "both/evaluation")
+        shutil.move(work / "both/evaluation", work / "detached")
+        assert "The maps of blind, detached are not shown" in compared([work / "detached"], work / "out")
+
+    def test_an_evaluation_outside_its_run_joins_its_seeds(self, work):
+        settings = QUICK | {"data.channels": "T1w", "seed": 1, "evaluation.after_training": "none"}
+        run = uad.train("zscore", work / "runs/other", work / "cohort/subjects.tsv", settings)
+        outside = uad.evaluate(run, out=work / "outside").folder
+        text = (outside / "results.json").read_text()
+        assert (json.loads(text)["seed"], json.loads(text)["run"]) == (1, "../runs/other")
+        assert str(work) not in text
+        make_older(work / "t1/evaluation")
+        uad.compare([work / "t1", outside, work / "both"], work / "out")
+        seeds = {name: line["seeds"] for name, line in summary(work / "out").items()}
+        assert seeds == {"t1": "2", "both": "1", "blind": "n/a", "chance": "n/a"}
 
     def test_a_mask_that_changed_since_draws_no_curve(self, work):
         save(work / "cohort/lesion.nii.gz", np.roll(lesion(), 6, axis=0))

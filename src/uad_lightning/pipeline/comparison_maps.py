@@ -22,10 +22,8 @@ from uad_lightning.pipeline.contenders import Contender
 from uad_lightning.pipeline.evaluations import Evaluation, number
 from uad_lightning.pipeline.pairing import ROUNDING, listed
 from uad_lightning.pipeline.pictures import at_file_size
-from uad_lightning.postprocess.calibration import Calibration, control_levels
 
 EXAMPLES = 3
-SCALE_SCANS = 5
 Traces = dict[tuple[Contender, Evaluation, str], np.ndarray]
 """The curves of each scan."""
 Slice = tuple[slice, ...]
@@ -82,8 +80,7 @@ class _Gatherer:
         self._comparison = comparison
         self._rows = [row for row in comparison.contenders if any(_has_maps(row, one) for one in row.evaluations)]
         self._faults: dict[str, str] = {}
-        self._uncalibrated: set[str] = set()
-        self._scales: dict[tuple[Evaluation, str], tuple[float, float]] = {}
+        self._unscaled: set[str] = set()
 
     def gather(self, shown: Sequence[str]) -> Evidence:
         lesioned = [row for one in self._comparison.evaluations for row in one.scans.items() if "auroc" in row[1]]
@@ -99,10 +96,10 @@ class _Gatherer:
                 f"The curves, and some maps, of {listed(self._faults)} are left out. The tables do not need them. "
                 f"{next(iter(self._faults.values()))}"
             )
-        if self._uncalibrated:
+        if self._unscaled:
             notes.append(
-                f"The colours of {listed(self._uncalibrated)} are not calibrated, as the evaluation is outside a run. "
-                "They are set by its first few controls, or without any by its patients."
+                f"The maps of {listed(self._unscaled)} are not shown, as the evaluation is an older one, which has no "
+                "colour scale away from its run. Repeat its `uad evaluate` command."
             )
         whole = [row for row in self._rows if row.name not in self._faults and any(key[0] is row for key in traces)]
         return Evidence({row.name: self._mean(row, traces) for row in whole}, examples, notes)
@@ -134,8 +131,10 @@ class _Gatherer:
                         traces[row, one, name] = _checked_curves(subject, scores, number(cells, "auroc"), one)
                     if wanted:
                         example = example or _example(subject)
-                        if example.grid.matches(subject.scan.grid):
-                            example.maps[row.name] = (scores[example.at].copy(), self._scale(row, one))
+                        if (scale := one.origin.scales.get(row.detector)) is None:
+                            self._unscaled.add(row.name)
+                        elif example.grid.matches(subject.scan.grid):
+                            example.maps[row.name] = (scores[example.at].copy(), scale)
                 except UserError as error:
                     self._faults.setdefault(row.name, str(error))
         return traces, example
@@ -161,17 +160,6 @@ class _Gatherer:
             return found
 
         return subject_of
-
-    def _scale(self, row: Contender, one: Evaluation) -> tuple[float, float]:
-        if stored := one.manifest(row.detector).get("calibration"):
-            return Calibration.from_json(stored).scale
-        self._uncalibrated.add(row.name)
-        if (one, row.detector) not in self._scales:
-            names = [name for name, cells in one.scans.items() if cells.get("group") == "control"] or list(one.scans)
-            scans = (self._subjects(name)(one).scan for name in names[:SCALE_SCANS])
-            levels = [control_levels(_map(one, row.detector, scan), scan.mask) for scan in scans]
-            self._scales[one, row.detector] = Calibration.of([], levels).scale
-        return self._scales[one, row.detector]
 
 
 def _has_maps(row: Contender, one: Evaluation) -> bool:

@@ -6,21 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import yaml
-
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.files import digest, read_json
+from uad_lightning.core.layout import DETECTOR_FOLDER, EVALUATION_FOLDERS, IDENTITY, MANIFEST, RIVALS
 from uad_lightning.data.delimited import is_missing
-from uad_lightning.pipeline.evaluations import IDENTITY, RIVALS, RUN, Evaluation, is_evaluated, read_cells
+from uad_lightning.pipeline.evaluations import Evaluation, is_evaluated, read_cells
 
-STUDY, EVALUATION, FINISHED = "runs.tsv", "evaluation", "finished"
+STUDY, EVALUATION, FINISHED = "runs.tsv", EVALUATION_FOLDERS["test"], "finished"
 MAIN = ("default", "fused")
 """The detectors that go by their method's name."""
-INCIDENTAL = {
-    "data": ("subjects", "cache_dir"),
-    "trainer": ("accelerator", "enable_progress_bar", "log_every_n_steps"),
-}
-"""With the seed and the `tracker` and `evaluation` sections, the settings that do not make another method."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +74,11 @@ def line_up(trials: Sequence[Trial]) -> tuple[list[Contender], list[Contender]]:
 
     A detector that was fitted under one name with other settings in some runs is another row.
     """
-    found: dict[tuple[str, str, str], dict[str | None, list[Evaluation]]] = {}
+    found: dict[tuple[str, str, str | None], dict[str | None, list[Evaluation]]] = {}
     for trial in trials:
         if evaluation := trial.evaluation:
             for detector in evaluation.detectors:
-                key = (trial.method, detector, digest(evaluation.manifest(detector).get("method")))
+                key = (trial.method, detector, evaluation.origin.detectors.get(detector))
                 found.setdefault(key, {}).setdefault(trial.seed, []).append(evaluation)
     methods = list(dict.fromkeys(trial.method for trial in trials))
     rows, copies = [], []
@@ -114,19 +108,19 @@ def _study(path: Path) -> Iterator[Trial]:
 
 
 def _loose(path: Path) -> Trial:
-    folder = path / EVALUATION if (path / RUN).is_file() else path
+    folder = path / EVALUATION if (path / MANIFEST).is_file() else path
     if is_evaluated(folder):
         evaluation = Evaluation.open(folder)
-        seed = evaluation.config.get("seed")
+        seed = evaluation.origin.seed
         return Trial("", None if seed is None else str(seed), None, FINISHED, folder, evaluation)
-    if (path / RUN).is_file():
-        if read_json(path / RUN).get("finished"):
+    if (path / MANIFEST).is_file():
+        if read_json(path / MANIFEST).get("finished"):
             raise UserError(f"{path} has not been evaluated. Run `uad evaluate {path}` first.")
         return Trial("", None, None, "unfinished", folder)
     if (path / IDENTITY).is_file():
         raise UserError(f"{path} holds an evaluation that did not end. Repeat its `uad evaluate` command.")
     raise UserError(
-        f"{path} {f'has no {RUN}, {IDENTITY} or {STUDY}' if path.is_dir() else 'is not a folder'}. "
+        f"{path} {f'has no {MANIFEST}, {IDENTITY} or {STUDY}' if path.is_dir() else 'is not a folder'}. "
         "Give the folder of a run, an evaluation or a study."
     )
 
@@ -148,20 +142,21 @@ def _seeds_together(trials: Sequence[Trial]) -> list[list[Trial]]:
 
 
 def _recipe(evaluation: Evaluation) -> str:
-    """The settings, the files that were learnt from, and which weights were scored at which rate."""
-    config = {name: part for name, part in evaluation.config.items() if name not in ("seed", "tracker", "evaluation")}
-    for section, names in INCIDENTAL.items():
-        config[section] = {name: value for name, value in config.get(section, {}).items() if name not in names}
-    scored = [(evaluation.folder / "detectors").is_dir(), evaluation.identity.get("false-alarm rates")]
-    manifest = evaluation.run_manifest
-    return digest([yaml.safe_dump(config), manifest.get("channels"), manifest.get("used_files"), scored])
+    """The run's method, and which weights were scored at which rate."""
+    other_weights = (evaluation.folder / DETECTOR_FOLDER).is_dir()
+    return digest([evaluation.origin.method, other_weights, evaluation.identity.get("false-alarm rates")])
 
 
 def _place(trials: Sequence[Trial]) -> tuple[str, ...]:
-    """The path that names a loose method: its first run's, less a seed at its end, as in `sae-0` or `sae/seed-0`."""
+    """The path that names a loose method: its first run's, less a seed at its end, as in `sae-0` or `sae/seed-0`.
+
+    An evaluation outside its run goes by its own path.
+    """
     trial = trials[0]
     folder = trial.folder.resolve()
-    run = (trial.evaluation and trial.evaluation.run) or (folder.parent if folder.name == EVALUATION else folder)
+    run = trial.evaluation.run if trial.evaluation else None
+    if run is None or run not in folder.parents:
+        run = folder.parent if folder.name == EVALUATION else folder
     parts = list(run.parts)
     if trial.seed:
         seed = re.escape(trial.seed)

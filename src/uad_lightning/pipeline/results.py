@@ -1,12 +1,26 @@
 """The folder that `evaluate` and `predict` write: who may write to it, and its tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import DRAFT, digest, read_json, write_json
+from uad_lightning.core.layout import (
+    BY_LABEL,
+    BY_SCAN,
+    DETECTOR_FOLDER,
+    FORMAT,
+    IDENTITY,
+    MANIFEST,
+    SCANS,
+    SUMMARY,
+    WORK,
+    entry_path,
+    map_path,
+    read_versioned,
+)
 from uad_lightning.core.records import ScanRecord, file_stem
 from uad_lightning.core.threads import thread_map
 from uad_lightning.core.tsv import write_tsv
@@ -14,16 +28,16 @@ from uad_lightning.data.scans import scan_digest
 from uad_lightning.data.table import write_table
 from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
-from uad_lightning.runs.folder import FORMAT, MANIFEST, Run, read_versioned
+from uad_lightning.pipeline.scored_origin import scored_origin
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import lock
 from uad_lightning.runs.weights import Weights
 
 Kind = Literal["evaluation", "prediction"]
 
-IDENTITY, SCANS, BY_LABEL, WORK = "results.json", "scans.tsv", "label_metrics.tsv", ".work"
 OWN_NAMES = (
-    "metrics.tsv",
-    "summary.tsv",
+    BY_SCAN,
+    SUMMARY,
     "clusters.tsv",
     SCANS,
     BY_LABEL,
@@ -31,7 +45,7 @@ OWN_NAMES = (
     "reports",
     "maps",
     "reconstructions",
-    "detectors",
+    DETECTOR_FOLDER,
     MANIFEST,
 )
 METRICS = (*VOXEL_METRICS, "prevalence", "lesion_outside_mask", *DETECTION_METRICS)
@@ -57,19 +71,21 @@ class ResultsFolder:
     """An evaluation is of one cohort, which may grow. Predictions add up, scan by scan.
 
     `scans` holds the digest of each scan that this command scores. They are all `pictures`, or all volumes.
+    `run` is the one that claimed the folder.
     """
 
     path: Path
     kind: Kind
     scans: dict[str, str]
     pictures: bool = False
+    run: Run | None = None
 
     @classmethod
     def claim(cls, path: Path, kind: Kind, run: Run, weights: Weights, records: Sequence[ScanRecord]) -> Self:
         """Refuses a folder in which these results would replace others."""
         digests = thread_map(scan_digest, records)
         scans = {record.name: scan for record, scan in zip(records, digests, strict=True)}
-        folder = cls(path, kind, scans, run.grid.is_picture)
+        folder = cls(path, kind, scans, run.grid.is_picture, run)
         rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
         folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate})
@@ -83,7 +99,7 @@ class ResultsFolder:
         return "participant_id", "session_id", "detector", "rank", *place, "peak_score", "mean_score", "above_threshold"
 
     def map(self, detector: str, name: str) -> Path:
-        return self.path / "maps" / detector / f"{file_stem(name)}_anomaly.nii.gz"
+        return map_path(self.path, detector, name)
 
     def reconstruction(self, name: str, channel: str) -> Path:
         suffix = "png" if self.pictures else "nii.gz"
@@ -96,8 +112,7 @@ class ResultsFolder:
         return self.path / WORK / f"{file_stem(name)}.png"
 
     def entry(self, name: str) -> Path:
-        """One scan's digest and rows. It is written last, so it marks the scan as done."""
-        return self.page(name).with_suffix(".json")
+        return entry_path(self.path, name)
 
     def collect(self) -> Results:
         """The results of this command's scans, and for predictions of the earlier ones too."""
@@ -115,12 +130,15 @@ class ResultsFolder:
         return Results(self.path, rows, summary, clusters, label_rows)
 
     def write(self, results: Results) -> None:
-        write_tsv(self.path / "metrics.tsv", results.rows)
+        if self.kind == "evaluation" and self.run:
+            origin = scored_origin(self.path, self.run, {row["detector"] for row in results.rows})
+            write_json(self.path / IDENTITY, read_versioned(self.path / IDENTITY) | asdict(origin))
+        write_tsv(self.path / BY_SCAN, results.rows)
         write_tsv(self.path / "clusters.tsv", results.clusters, self.cluster_columns)
         if self.kind == "evaluation":
             columns = dict.fromkeys(column for row in results.summary for column in row)
             keys = dict.fromkeys(key for key in SUMMARY_KEYS if key in columns)
-            write_tsv(self.path / "summary.tsv", results.summary, list(keys | columns))
+            write_tsv(self.path / SUMMARY, results.summary, list(keys | columns))
         if results.label_rows:
             write_tsv(self.path / BY_LABEL, results.label_rows)
         else:

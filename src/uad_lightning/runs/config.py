@@ -12,6 +12,7 @@ from pydantic import Field
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
+from uad_lightning.core.layout import RIVALS
 from uad_lightning.core.settings import Seed
 from uad_lightning.data.intensity import chosen_intensity
 from uad_lightning.data.module import CohortDataModule
@@ -25,9 +26,6 @@ from uad_lightning.runs.trainer import TrainerSettings
 
 Overrides = Mapping[str, Any]
 """Settings by dotted name, such as `{"trainer.max_steps": 100}`."""
-
-RIVALS = ("blind", "mean-image")
-"""Detectors that use no model, and that a method must beat. Every run has the first."""
 
 
 @dataclass(frozen=True)

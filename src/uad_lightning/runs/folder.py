@@ -9,8 +9,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import digest, read_json, write_json, write_text
+from uad_lightning.core.files import digest, write_json, write_text
 from uad_lightning.core.geometry import Grid
+from uad_lightning.core.layout import (
+    CONFIG,
+    DETECTOR_FOLDER,
+    EVALUATION_FOLDERS,
+    FORMAT,
+    MANIFEST,
+    REFERENCE,
+    SUBJECTS,
+    read_versioned,
+)
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.checks import check_scans
@@ -24,16 +34,13 @@ from uad_lightning.runs.config import Config, Overrides, resolve_config
 from uad_lightning.runs.schema import dump
 from uad_lightning.runs.sharing import lock
 
-FORMAT = 1
-MANIFEST, CONFIG, SUBJECTS, REFERENCE = "run.json", "config.yaml", "subjects.tsv", "reference"
-EVALUATION_FOLDERS = {"val": "validation", "test": "evaluation"}
 OWN_NAMES = (
     CONFIG,
     SUBJECTS,
     REFERENCE,
     "metrics.csv",
     "checkpoints",
-    "detectors",
+    DETECTOR_FOLDER,
     "pictures",
     *EVALUATION_FOLDERS.values(),
 )
@@ -54,6 +61,8 @@ ADJUSTABLE = (
     "tracker.project",
     "tracker.entity",
     "tracker.name",
+    "tracker.group",
+    "tracker.method",
     "data.lesion_labels",
     "data.ignore_labels",
     "evaluation.false_alarm_rate",
@@ -61,18 +70,6 @@ ADJUSTABLE = (
 """What a command may override when it opens a run."""
 FREE_ON_RESUME = (*LOCAL_DEFAULTS, "data.subjects", "trainer.enable_progress_bar", "tracker.")
 """What may differ when training is repeated. The subjects are compared by content instead."""
-
-
-def read_versioned(path: Path) -> dict[str, Any]:
-    """One of our JSON files, unless it is someone else's or from a newer version."""
-    stored = read_json(path)
-    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
-        raise UserError(f"{path} was not written by uad_lightning. Choose another folder.")
-    if stored["format"] > FORMAT:
-        raise UserError(
-            f"{path} has format {stored['format']}, and this version of uad_lightning reads up to {FORMAT}. Upgrade it."
-        )
-    return stored
 
 
 @dataclass(frozen=True)
@@ -194,7 +191,7 @@ class Run:
 
     @property
     def detectors(self) -> Path:
-        return self.path / "detectors"
+        return self.path / DETECTOR_FOLDER
 
     def finish(self) -> None:
         write_json(self.path / MANIFEST, self.manifest | {"finished": True})

@@ -8,6 +8,7 @@ import numpy as np
 
 from uad_lightning.core.errors import UserError, raise_faults, suggest
 from uad_lightning.core.files import digest, read_json, reserve
+from uad_lightning.core.layout import EVALUATION_FOLDERS, IDENTITY, SCANS, SUMMARY, read_versioned
 from uad_lightning.core.progress import log, track
 from uad_lightning.core.protocols import SpatialEncoder
 from uad_lightning.core.records import ScanRecord
@@ -17,9 +18,9 @@ from uad_lightning.data.scans import scan_digest
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.latents import MIN_POINTS, PLOTS, LatentSamples
 from uad_lightning.pipeline.lesions import Annotated, Histograms, Row, is_annotated, lesion_rows, read_labels
-from uad_lightning.pipeline.results import IDENTITY, SCANS, ResultsFolder
+from uad_lightning.pipeline.results import ResultsFolder
 from uad_lightning.reports.analysis import OUTPUTS, Analysis, write_analysis
-from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run, read_versioned
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive
 from uad_lightning.runs.weights import Weights
 
@@ -84,7 +85,7 @@ def analyse(
 
 
 def _scored(run: Run, weights: Weights, folder: ResultsFolder) -> list[ScanRecord]:
-    if not all((folder.path / name).is_file() for name in (IDENTITY, SCANS, "summary.tsv")):
+    if not all((folder.path / name).is_file() for name in (IDENTITY, SCANS, SUMMARY)):
         raise UserError(
             f"{folder.path} holds no finished evaluation. Run `uad evaluate {run.path}`, or name the folder of one "
             "with --evaluation."
