@@ -7,11 +7,11 @@ import pytest
 from scipy import ndimage
 
 from uad_lightning import UserError
+from uad_lightning.core.channels import has_bias_field
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.registration import Recipe, anchor_channel
 from uad_lightning.registration.brain import extract_brain, stripped_brain
-from uad_lightning.registration.channels import has_bias_field
 from uad_lightning.registration.quality import correlation_ratio, dice
 from uad_lightning.registration.recipe import ReferenceRegion
 from uad_lightning.registration.sampling import Image, Warp

@@ -96,12 +96,13 @@ class Labels:
 class Cohort:
     """Scans on one grid, memory-mapped: `images` `[scans, channels, z, y, x]`.
 
-    `coverage` `[z, y, x]` counts the scans whose brain mask holds each voxel.
+    `coverage` `[z, y, x]` counts the scans whose brain mask holds each voxel. `channels` are their columns.
     """
 
     images: np.ndarray
     coverage: np.ndarray
     grid: Grid
+    channels: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.images)

@@ -31,7 +31,8 @@ def cached_cohort(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid,
             with atomic(entry) as draft:
                 _build(draft, records, reader, grid)
     # Copy-on-write, because torch cannot wrap a read-only array.
-    return Cohort(np.asarray(np.load(entry / "images.npy", mmap_mode="c")), np.load(entry / "coverage.npy"), grid)
+    images = np.asarray(np.load(entry / "images.npy", mmap_mode="c"))
+    return Cohort(images, np.load(entry / "coverage.npy"), grid, tuple(records[0].channels))
 
 
 def _build(entry: Path, records: Sequence[ScanRecord], reader: ScanReader, grid: Grid) -> None:

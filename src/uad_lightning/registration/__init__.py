@@ -3,7 +3,7 @@
 antspyx and deepbet are imported only when a scan is registered, so a `Recipe` can be read and stored without them.
 """
 
-from uad_lightning.registration.channels import anchor_channel
+from uad_lightning.core.channels import anchor_channel
 from uad_lightning.registration.new_scan import Registration, register_scan
 from uad_lightning.registration.recipe import Recipe
 from uad_lightning.registration.transforms import Transforms

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import joblib  # type: ignore[import-untyped, unused-ignore]
 
+from uad_lightning.core.channels import anchor_channel
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest, read_json, write_json
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.images import image_digest
-from uad_lightning.registration.channels import anchor_channel
 from uad_lightning.registration.inputs import RawScan
 from uad_lightning.registration.outputs import image_paths, placed_in, write_images
 from uad_lightning.registration.quality import Quality

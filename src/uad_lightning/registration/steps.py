@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from uad_lightning.core.channels import channel_kind, has_bias_field
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.registration import engine
 from uad_lightning.registration.alignment import Fixed, align_brain, align_channel
-from uad_lightning.registration.channels import channel_kind, has_bias_field
 from uad_lightning.registration.inputs import Companion, RawScan
 from uad_lightning.registration.quality import Quality, dice, similarity
 from uad_lightning.registration.recipe import Recipe

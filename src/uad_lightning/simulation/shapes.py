@@ -68,6 +68,6 @@ def draw_outline(
     odds = np.minimum(depth / DEEP_MM, 1) ** (4 if size == "small" else 1)
     outline = np.zeros(grid.shape, bool)
     for centre in rng.choice(np.argwhere(tissue), rng.integers(fewest, most, endpoint=True), p=odds / odds.sum()):
-        shape = shapes[rng.integers(len(shapes))] if shapes else Shape.random(rng)
+        shape = shapes[int(rng.integers(len(shapes)))] if shapes else Shape.random(rng)
         outline |= shape.place(np.exp(rng.uniform(*np.log(volumes))), centre, grid, rng)
     return outline

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
+from uad_lightning.core.channels import anchor_channel, channel_kind
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.files import reserve
 from uad_lightning.core.progress import log, track
@@ -15,7 +16,6 @@ from uad_lightning.data.images import image_digest, write_volume
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.registration import extras
 from uad_lightning.registration.batch import Done, Failed, prepare_all
-from uad_lightning.registration.channels import anchor_channel, channel_kind
 from uad_lightning.registration.outputs import image_paths, without_raw_images
 from uad_lightning.registration.recipe import MARKER, SCANS, Recipe, ReferenceRegion
 from uad_lightning.registration.steps import Target

@@ -17,6 +17,7 @@ Direction = Literal["any", "darker", "brighter"]
 
 RADIUS_MM, FOCUS_MM = (5.0, 44.0), (2.4, 8.0)
 FLUID = 0.33
+"""Darker voxels of the first channel are taken for fluid."""
 VISIBLE = 0.05
 """A change of this size is wholly a lesion. A smaller one is labelled in proportion, and none is not labelled."""
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from uad_lightning.core.channels import channel_kind
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Region
 from uad_lightning.core.records import Cohort
@@ -26,6 +27,7 @@ Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=512)], ...], Field(min_le
 Strength = Annotated[float, Field(ge=0, le=2)]
 
 WARM_UP_STEPS, DECAY_SHARE = 30, 0.6
+BIAS_DEGREE = 3
 START_LOGIT = -3.0
 BRIGHTEST = 1.1
 DICE_SMOOTHING = 100
@@ -40,7 +42,8 @@ class LesionSegmenter(Model):
     Args:
         direction: Count only `darker` or only `brighter` changes. Give one value, or one for each channel.
         voxel_mm: Finer scans are averaged to about this voxel size, and their maps interpolated back.
-        bias_degree: The degree of the polynomial that levels each scan's bias field. 0 only scales the scan.
+        bias_degree: The degree of the polynomial that levels each scan's bias field; 0 only scales the scan.
+            By default it is 3, but 0 for channels named as PET or as quantitative maps, whose slow changes are signal.
         widths: The U-Net's channels at each level.
         scanner_changes: The strength of the changes in contrast, bias, sharpness, noise and brain mask.
         anatomy_changes: The strength of the registration errors and of the ageing.
@@ -54,7 +57,7 @@ class LesionSegmenter(Model):
         input_shape: tuple[int, ...],
         direction: tuple[Direction, ...] = ("any",),
         voxel_mm: Positive = 2.0,
-        bias_degree: Annotated[int, Field(ge=0, le=6)] = 3,
+        bias_degree: Annotated[int, Field(ge=0, le=6)] | None = None,
         widths: Widths = (16, 32, 48, 64),
         scanner_changes: Strength = 1.0,
         anatomy_changes: Strength = 1.0,
@@ -68,8 +71,8 @@ class LesionSegmenter(Model):
             raise UserError(f"direction has {len(direction)} values. Give one, or one for each of {channels} channels.")
         self.directions = direction * (channels // len(direction))
         self.scanner_changes, self.anatomy_changes = scanner_changes, anatomy_changes
-        self.vessels, self.dice_weight = vessels, dice_weight
-        self.template = Template(channels, voxel_mm, bias_degree)
+        self.bias_degree, self.vessels, self.dice_weight = bias_degree, vessels, dice_weight
+        self.template = Template(channels, voxel_mm)
         self.network, self.head = LightUNet(4 * channels, widths), GuardedConv3d(widths[0], 1, 1)
         self.head.weight.data *= 0.1
 
@@ -78,7 +81,9 @@ class LesionSegmenter(Model):
         return self.head.in_channels
 
     def start_from(self, cohort: Cohort) -> None:
-        self.template.fit(cohort)
+        measured = [channel_kind(name) in ("pet", "quantitative") for name in cohort.channels]
+        usual = [0 if is_measured else BIAS_DEGREE for is_measured in measured]
+        self.template.fit(cohort, usual if self.bias_degree is None else [self.bias_degree] * len(usual))
         # Kept on the host, as a step must not wait for the device.
         self._spacing = self.template.spacing.tolist()
         self._centre = self.template.anchors.float().mean(dim=0).tolist()

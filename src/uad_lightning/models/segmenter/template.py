@@ -1,5 +1,6 @@
 """What the training controls look like, and bringing a scan to their grid, level and bias field."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,25 +40,27 @@ class Template(nn.Module):
     """The fields of a `Prior`, joined: `[2·channels + 2, z, y, x]`."""
     anchors: Tensor
     """`[m, 3]`: the voxels that bias fields are fitted at."""
+    degrees: Tensor
+    """`[channels]`: the degree of each one's bias field."""
     levels: Tensor
     weights: Tensor
     """`[channels, m]`, as is `levels`: the controls' median at the anchors, and how well they agree there."""
 
-    def __init__(self, channels: int, voxel_mm: float, bias_degree: int) -> None:
+    def __init__(self, channels: int, voxel_mm: float) -> None:
         super().__init__()
-        self.channels, self.voxel_mm, self.bias_degree = channels, voxel_mm, bias_degree
-        for name in ("box", "spacing", "maps", "anchors", "levels", "weights"):
+        self.channels, self.voxel_mm = channels, voxel_mm
+        for name in ("box", "spacing", "maps", "anchors", "degrees", "levels", "weights"):
             self.register_buffer(name, torch.empty(0))
 
-    def fit(self, cohort: Cohort) -> None:
+    def fit(self, cohort: Cohort, bias_degrees: Sequence[int]) -> None:
         """Level the bias field that the controls share, then bring each to their median, and describe the results."""
         region = Region.of(cohort.coverage > 0)
-        extent = region.mask.shape * cohort.grid.voxel_size
+        extent = np.array(region.mask.shape) * cohort.grid.voxel_size
         shape = np.minimum(np.ceil(extent / self.voxel_mm - 0.01), region.mask.shape).astype(int).tolist()
         if np.prod(shape) > MAX_VOXELS:
             raise UserError(f"The brain would take over {MAX_VOXELS:,} voxels. Raise model.voxel_mm.")
         self.box = torch.tensor([[span.start, span.stop] for span in region.box])
-        self.spacing = torch.from_numpy(extent / shape)
+        self.spacing, self.degrees = torch.from_numpy(extent / shape), torch.tensor(bias_degrees)
         self.maps = torch.zeros(2 * self.channels + 2, *shape)
         coverage = self._shrink(cohort.coverage[None] / cohort.coverage.max())
         self.maps[-2:] = torch.cat([coverage > 0, blur(coverage[None], 1.5)[0]])
@@ -69,8 +72,7 @@ class Template(nn.Module):
         if (medians <= 0).any():
             raise UserError("This method needs scans that are positive in the brain. Set data.intensity to median.")
         samples = (samples * MEDIAN / medians).clamp(min=FLOOR)
-        polynomials = self._polynomials()
-        shared = [polynomials.above(bright) for bright in samples.quantile(0.9, dim=0)]
+        shared = list(map(Polynomials.above, self._polynomials(), samples.quantile(0.9, dim=0)))
         samples /= self._sample(torch.stack(shared))
         self._aim_at(samples)
         self._aim_at(torch.stack([self._sample(self.prepare(image)).clamp(min=FLOOR) for image in cohort.images]))
@@ -84,11 +86,11 @@ class Template(nn.Module):
 
     def prepare(self, image: np.ndarray) -> Tensor:
         """A scan `[channels, z, y, x]` on the working grid, divided by its smooth ratio to the controls."""
-        shrunk, polynomials = self._shrink(image), self._polynomials()
+        shrunk = self._shrink(image)
         samples = self._sample(shrunk)
         gains = MEDIAN / samples.abs().mean(dim=1, keepdim=True).clamp(min=1e-30)
         ratios = (gains * samples).clamp(min=FLOOR) / self.levels
-        fields = torch.stack(list(map(polynomials.through, ratios, self.weights)))
+        fields = torch.stack(list(map(Polynomials.through, self._polynomials(), ratios, self.weights)))
         return (shrunk * gains[..., None, None] / fields).clamp(min=0) * self.maps[-2]
 
     def prepare_all(self, cohort: Cohort) -> Cohort:
@@ -101,7 +103,9 @@ class Template(nn.Module):
 
     def prior(self, indices: Tensor | None = None) -> Prior:
         """At the `indices` `[n, 3, z, y, x]` of the working grid, or on all of it."""
-        maps = self.maps[None] if indices is None else self.maps[:, *indices.unbind(1)].transpose(0, 1)
+        maps = self.maps[None]
+        if indices is not None:
+            maps = self.maps[:, indices[:, 0], indices[:, 1], indices[:, 2]].transpose(0, 1)
         return Prior(*maps.split([self.channels, self.channels, 1, 1], dim=1))
 
     def restore(self, values: Tensor, shape: tuple[int, ...], region: Region, outside: float) -> Tensor:
@@ -125,8 +129,8 @@ class Template(nn.Module):
         self.levels = samples.median(dim=0).values.clamp(min=FLOOR)
         self.weights = 1 / ((samples.std(dim=0, correction=0) / self.levels) ** 2 + 0.03**2)
 
-    def _polynomials(self) -> Polynomials:
-        return Polynomials(self.maps.shape[1:], self.anchors, self.bias_degree)
+    def _polynomials(self) -> list[Polynomials]:
+        return [Polynomials(self.maps.shape[1:], self.anchors, degree) for degree in self.degrees.tolist()]
 
     def _sample(self, volumes: Tensor) -> Tensor:
         return volumes[:, *self.anchors.T]

@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.geometry import Grid, Region
+from uad_lightning.core.records import Cohort, Scan
+from uad_lightning.data import CropDataModule
+from uad_lightning.detectors import CentredScore, ScanView
+from uad_lightning.models import LesionSegmenter
+from uad_lightning.models.segmenter.chance import Chance, blur
+from uad_lightning.models.segmenter.forgery import Mass, forge
+from uad_lightning.models.segmenter.template import Template
+from uad_lightning.models.segmenter.variation import vary_anatomy, vary_scanner
+from uad_lightning.networks.muon import Muon, orthogonalise
+from uad_lightning.networks.unet import LightUNet
+
+SHAPE = (14, 22, 18)
+Z, Y, X = np.meshgrid(*(np.linspace(-1, 1, side) for side in SHAPE), indexing="ij")
+BRAIN = (Z / 0.9) ** 2 + ((Y - 0.1) / 0.8) ** 2 + (X / 0.9) ** 2 < 1
+ANATOMY = (0.5 + 0.08 * np.sin(9 * X) * np.cos(11 * Y + 7 * Z)) * BRAIN
+
+
+def cohort(channels=("T1w",), mm=2.0, count=8):
+    noise = np.random.default_rng(0).normal(1, 0.01, (count, len(channels), *SHAPE))
+    return Cohort((ANATOMY * noise).astype("f4"), BRAIN * count, Grid(SHAPE, np.diag([mm, mm, mm, 1])), channels)
+
+
+def fitted(degree=3, mm=2.0):
+    template = Template(1, 2.0)
+    template.fit(cohort(mm=mm), [degree])
+    return template
+
+
+def test_muon_takes_the_steps_of_torchs_own():
+    torch.manual_seed(0)
+    start, gradients = torch.randn(6, 2, 3, 3), torch.randn(4, 6, 2, 3, 3)
+    ours, theirs = start.clone().requires_grad_(), start.flatten(1).clone().requires_grad_()
+    settings = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.2}
+    optimisers = Muon([ours], **settings), torch.optim.Muon([theirs], adjust_lr_fn="match_rms_adamw", **settings)
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient, gradient.flatten(1)
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours - start).abs().mean() > 0.05
+    torch.testing.assert_close(ours.flatten(1), theirs, atol=4e-3, rtol=0)
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.floats(1e-6, 1e6))
+def test_orthogonalising_keeps_singular_vectors_and_levels_their_values(rows, columns, scale):
+    torch.manual_seed(rows * columns)
+    left, _, right = torch.linalg.svd(torch.randn(rows, columns), full_matrices=False)
+    inner = left.T @ orthogonalise(scale * left * torch.linspace(0.1, 1, len(right)) @ right) @ right.T
+    torch.testing.assert_close(inner, inner.diag().diag(), atol=2e-3, rtol=0)
+    assert 0.65 < inner.diag().min() <= inner.diag().max() < 1.25
+
+
+@given(st.tuples(*[st.integers(1, 11)] * 3))
+def test_the_unet_keeps_any_size(sides):
+    assert LightUNet(2, (3, 4, 5)).eval()(torch.rand(1, 2, *sides)).shape == (1, 3, *sides)
+
+
+def test_blur_agrees_with_scipy():
+    volume = torch.rand(2, 2, 5, 9, 7)
+    total, weight = (ndimage.gaussian_filter(v, (0, 0, 1, 1, 1), mode="constant") for v in (volume, volume * 0 + 1))
+    np.testing.assert_allclose(blur(volume, 1), total / weight, atol=2e-4)
+
+
+def test_fields_have_unit_variance_and_their_width_in_millimetres():
+    torch.manual_seed(0)
+    field = Chance(torch.empty(400, 1, 12, 12, 12), [1, 2, 3]).field(torch.full((400,), 6.0))
+    assert field.var() == pytest.approx(1, abs=0.1)
+    for axis, mm in enumerate([1, 2, 3], start=2):
+        product = (field.narrow(axis, 0, 9) * field.narrow(axis, 3, 9)).mean() / field.var()
+        assert product == pytest.approx(np.exp(-((3 * mm) ** 2) / (4 * 6**2)), abs=0.04)
+
+
+@given(st.lists(st.floats(-0.2, 0.2), min_size=4, max_size=4), st.floats(1e-3, 1e3))
+def test_a_bias_field_is_removed_and_a_lesion_is_not(weights, gain, template=fitted()):  # noqa: B008
+    field = gain * np.exp(np.tensordot(weights, [X, Y * Z, X**2 + Y**2, Z**3], 1))
+    lesion = 1 - 0.4 * ((X - 0.3) ** 2 + Y**2 + Z**2 < 0.3**2)
+    found, clean = (template.prepare(image[None]) for image in (ANATOMY * field * lesion, ANATOMY))
+    np.testing.assert_allclose(found, clean * lesion[Region.of(BRAIN).box], atol=0.004)
+
+
+def test_the_bias_field_that_all_controls_share_is_levelled():
+    flat = Cohort(cohort().images * 0 + (0.5 * np.exp(0.3 * Y) * BRAIN).astype("f4"), BRAIN * 8, cohort().grid)
+    template = Template(1, 2.0)
+    template.fit(flat, [3])
+    np.testing.assert_allclose(template.prior().mean[template.prior().brain > 0], 0.5, atol=0.005)
+
+
+@pytest.mark.parametrize(("setting", "degrees"), [(None, [3, 0, 0, 3]), (1, [1] * 4)])
+def test_pet_and_quantitative_maps_keep_their_slow_changes_by_default(setting, degrees):
+    model = LesionSegmenter((4, 8, 8, 8), bias_degree=setting)
+    model.start_from(cohort(("T1w", "pet", "FA", "image")))
+    assert model.template.degrees.tolist() == degrees
+
+
+def test_scans_around_zero_are_refused():
+    healthy = cohort()
+    with pytest.raises(UserError, match="positive in the brain"):
+        Template(1, 2.0).fit(Cohort(healthy.images - 0.6, healthy.coverage, healthy.grid), [3])
+
+
+@pytest.mark.parametrize("mm", [2.0, 1.0, 0.8])
+def test_values_come_back_to_their_own_voxels(mm):
+    template, everywhere = fitted(0, mm), Region.of(np.ones(SHAPE, bool))
+    assert template.spacing.max() == pytest.approx(2, abs=0.15)
+    slope = (X + 0.5 * Y + 0.25 * Z)[None]
+    back = template.restore(template._shrink(slope), SHAPE, everywhere, -9).numpy().reshape(SHAPE)
+    inside = ndimage.binary_erosion(BRAIN, iterations=2)
+    np.testing.assert_allclose(back[inside], slope[0][inside], atol=0.07)
+    assert back[0, 0, 0] == -9 < back[BRAIN].min()
+
+
+def test_crops_say_where_they_are_from():
+    healthy = cohort(("T1w", "FLAIR"))
+    batch = CropDataModule(16, 6, subjects="").draw(healthy, np.random.default_rng(0)).numpy()
+    assert batch.shape == (6, 1, 5, 14, 16, 16)
+    for (crop,) in batch:
+        assert any((image[:, *crop[2:].astype(int)] == crop[:2]).all() for image in healthy.images)
+
+
+def forged(directions):
+    torch.manual_seed(0)
+    crops = torch.full((300, len(directions), 12, 12, 12), 0.5)
+    chance = Chance(crops, [3, 3, 3])
+    changed, labels = forge(crops, torch.ones_like(crops[:, :1]), Mass.draw(chance), directions, chance)
+    assert 0 <= labels.min() < labels.max() <= 1
+    return changed - crops, labels
+
+
+def test_made_up_lesions_favour_no_sign_and_no_side_and_are_labelled():
+    change, labels = forged(("any",))
+    darker, brighter = ((sign * change > 0.05).flatten(1).sum(1).gt(10).sum() for sign in (-1, 1))
+    assert darker / brighter == pytest.approx(1, abs=0.25)
+    assert labels[..., :6].sum() / labels.sum() == pytest.approx(0.5, abs=0.05)
+    assert labels[change.abs() > 0.15].mean() > 0.85 > 0.05 > labels[change.abs() < 1e-3].mean()
+
+
+@pytest.mark.parametrize(("direction", "sign"), [("darker", -1), ("brighter", 1)])
+def test_a_stated_direction_labels_only_that_sign(direction, sign):
+    change, labels = forged((direction,))
+    assert labels[sign * change > 0.15].mean() > 0.85 > 0.1 > labels[sign * change < -0.15].mean()
+
+
+def test_directions_must_match_the_channels():
+    with pytest.raises(UserError, match="one for each of 3 channels"):
+        LesionSegmenter((3, 8, 8, 8), direction=("darker", "brighter"))
+
+
+def test_changes_of_no_strength_change_nothing():
+    template = fitted()
+    crops = template.prepare(ANATOMY[None])[None]
+    chance = Chance(crops, [2, 2, 2])
+    same = vary_anatomy(crops, chance.points, chance.points * 0, 0, chance)
+    torch.testing.assert_close(vary_scanner(same, template.prior(), 0, chance), crops, atol=1e-5, rtol=0)
+
+
+def test_centring_subtracts_the_controls_mean_and_keeps_unscored_voxels():
+    class Brightness:
+        def score(self, image, region):
+            return torch.from_numpy(np.where(BRAIN, image[0], -np.inf)[region.box][region.mask])
+
+    healthy, detector, mask = cohort(), CentredScore(0), np.roll(BRAIN, 1, 2)
+    shards = [fit() for fit in detector.shards(Brightness(), healthy, 0)]
+    scan = Scan("s", healthy.images[0], mask, healthy.grid, healthy.grid)
+    expected = np.where(BRAIN, scan.image[0] - healthy.images[:, 0].mean(0), -np.inf)[mask]
+    np.testing.assert_allclose(detector.score(ScanView(scan, Brightness(), 0), shards), expected, atol=1e-6)
