@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -29,6 +31,7 @@ def cohort(channels=("T1w",), mm=2.0, count=8):
     return Cohort((ANATOMY * noise).astype("f4"), BRAIN * count, Grid(SHAPE, np.diag([mm, mm, mm, 1])), channels)
 
 
+@cache
 def fitted(degree=3, mm=2.0):
     template = Template(1, 2.0)
     template.fit(cohort(mm=mm), [degree])
@@ -79,7 +82,8 @@ def test_fields_have_unit_variance_and_their_width_in_millimetres():
 
 
 @given(st.lists(st.floats(-0.2, 0.2), min_size=4, max_size=4), st.floats(1e-3, 1e3))
-def test_a_bias_field_is_removed_and_a_lesion_is_not(weights, gain, template=fitted()):  # noqa: B008
+def test_a_bias_field_is_removed_and_a_lesion_is_not(weights, gain):
+    template = fitted()
     field = gain * np.exp(np.tensordot(weights, [X, Y * Z, X**2 + Y**2, Z**3], 1))
     lesion = 1 - 0.4 * ((X - 0.3) ** 2 + Y**2 + Z**2 < 0.3**2)
     found, clean = (template.prepare(image[None]) for image in (ANATOMY * field * lesion, ANATOMY))
@@ -156,7 +160,7 @@ def test_directions_must_match_the_channels():
 def test_changes_of_no_strength_change_nothing():
     template = fitted()
     crops = template.prepare(ANATOMY[None])[None]
-    chance = Chance(crops, [2, 2, 2])
+    chance = Chance(crops, [2.0] * 3)
     same = vary_anatomy(crops, chance.points, chance.points * 0, 0, chance)
     torch.testing.assert_close(vary_scanner(same, template.prior(), 0, chance), crops, atol=1e-5, rtol=0)
 

@@ -59,7 +59,8 @@ def test_another_scanner_keeps_the_anatomy_and_levelling_removes_a_bias_field():
     assert 0.7 < np.corrcoef(image[0][BRAIN], IMAGE[0][BRAIN])[0, 1] < 0.999
     assert not image[0][~BRAIN].any()
     biased = IMAGE * np.exp(0.2 * Y)
-    slopes = [np.polyfit(Y[BRAIN], v[0][BRAIN], 1)[0] for v in (biased, remove_bias(biased, BRAIN, GRID))]
+    levelled = remove_bias(biased, BRAIN, Grid(GRID.shape, np.diag([6.0, 4.0, 5.0, 1.0])))
+    slopes = [np.polyfit(Y[BRAIN], values[0][BRAIN], 1)[0] for values in (biased, levelled)]
     assert abs(slopes[1]) < slopes[0] / 2
 
 

@@ -53,7 +53,7 @@ class Shape:
         matrix = Rotation.from_quat(rng.standard_normal(4)).as_matrix() * grid.voxel_size / own_size[:, None]
         placed = np.zeros(grid.shape, bool)
         placed[tuple(map(slice, start, stop))] = ndimage.affine_transform(
-            self.mask, matrix, middle + matrix @ (start - centre), tuple(stop - start), order=0
+            self.mask, matrix, middle + matrix @ (start - centre), tuple(stop - start), order=0, mode="grid-constant"
         )
         placed[tuple(centre)] = True
         return placed

@@ -15,6 +15,7 @@ from uad_lightning.core.geometry import Region
 from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Positive, Share, Weight
 from uad_lightning.models.base import Losses, Model
+from uad_lightning.models.cooldown import agreed_progress, cool_down
 from uad_lightning.models.segmenter.chance import Chance
 from uad_lightning.models.segmenter.forgery import Direction, Mass, forge
 from uad_lightning.models.segmenter.template import MEDIAN, Prior, Template
@@ -26,7 +27,7 @@ from uad_lightning.networks.unet import LightUNet
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=512)], ...], Field(min_length=1, max_length=6)]
 Strength = Annotated[float, Field(ge=0, le=2)]
 
-WARM_UP_STEPS, DECAY_SHARE = 30, 0.6
+WARM_UP_STEPS, COOLDOWN = 30, 0.6
 BIAS_DEGREE = 3
 START_LOGIT = -3.0
 BRIGHTEST = 1.1
@@ -49,7 +50,7 @@ class LesionSegmenter(Model):
         anatomy_changes: The strength of the registration errors and of the ageing.
         vessels: The share of crops that get bright vessels, and the share that get bright sinuses.
         dice_weight: The weight of the soft Dice loss beside the cross-entropy.
-        learning_rate: Muon's highest step size. It falls to zero over the last 60% of training.
+        learning_rate: Muon's highest step size. It falls a hundredfold over the last 60% of training.
     """
 
     def __init__(
@@ -96,12 +97,8 @@ class LesionSegmenter(Model):
         return Muon(self.parameter_groups(), self.learning_rate, weight_decay=0.02)
 
     def on_train_batch_start(self, batch: Tensor, batch_idx: int) -> None:
-        share = min(1, (self.global_step + 1) / WARM_UP_STEPS, (1 - self.progress) / DECAY_SHARE)
-        # Ranks read their own clocks, but must take the same step.
-        if self.trainer.world_size > 1:
-            share = float(self.trainer.strategy.reduce(torch.tensor(share, device=self.device, dtype=torch.float32)))
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = share * self.learning_rate
+        rate = self.learning_rate * min(1, (self.global_step + 1) / WARM_UP_STEPS)
+        cool_down(self, rate, 1 - agreed_progress(self), COOLDOWN)
 
     @torch.no_grad()
     def examples(self, batch: Tensor) -> tuple[Tensor, Prior, Tensor]:
