@@ -15,21 +15,18 @@ from sklearn import svm
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.cohorts import CONTROLS, controls_and_scan
 from benchmarks.timing import Row, median_seconds
-from uad_lightning import simulate_cohort
 from uad_lightning.core.geometry import Region
 from uad_lightning.core.records import Cohort, Scan
 from uad_lightning.core.threads import thread_count
 from uad_lightning.data import PatchDataModule
-from uad_lightning.data.cache import cached_cohort
-from uad_lightning.data.scans import ScanReader
-from uad_lightning.data.table import read_table
 from uad_lightning.detectors import OneClassSVM, PerVoxel, ScanView
 from uad_lightning.detectors.ocsvm import SMALLEST_DEVIATION
 from uad_lightning.models import JeanZAD, PatchAutoEncoder
 from uad_lightning.networks import ConvSiamNew1
 
-SIZE, CONTROLS, NU, BATCH = 15, 60, 0.03, 1000
+SIZE, NU, BATCH = 15, 0.03, 1000
 SHAPE = (1, SIZE, SIZE)
 
 
@@ -141,15 +138,11 @@ def bank_row(controls: Cohort, scan: Scan, model: PatchAutoEncoder, sample: int 
 
 
 def rows(subjects: Path | None) -> Iterator[Row]:
-    """On the first 61 controls of `subjects`, which have one channel, or else on a simulated cohort."""
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
-        table = subjects or simulate_cohort(scratch, controls=CONTROLS + 1, patients=0)
-        records = [record for record in read_table(table) if record.group == "control"]
-        scan = ScanReader().scan(records[CONTROLS])
-        controls = cached_cohort(records[:CONTROLS], ScanReader(), scan.grid, Path(scratch) / "cache")
+        controls, scan = controls_and_scan(subjects, Path(scratch))
         model = PatchAutoEncoder(SHAPE)
         yield training_row(controls, model)
         yield jeanzad_row(controls)
