@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -123,7 +124,7 @@ def test_what_would_mislead_or_overwrite_is_refused(trained, scored, tmp_path, m
     refused("already holds report.html", out=copy)
     refused("Did you mean secret106", patient="secret16")
     with monkeypatch.context() as patch:
-        patch.setattr("uad_lightning.workflows.analyse.find_spec", lambda _: None)
+        patch.setitem(sys.modules, "umap", None)
         refused("--no-umap")
     (copy / "maps/blind/secret105_anomaly.nii.gz").unlink()
     refused("secret105_anomaly.nii.gz is missing")

@@ -1,11 +1,11 @@
 """`uad analyse`."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
+from uad_lightning.core import extras
 from uad_lightning.core.errors import UserError, raise_faults, suggest
 from uad_lightning.core.files import digest, read_json, reserve
 from uad_lightning.core.layout import EVALUATION_FOLDERS, IDENTITY, SCANS, SUMMARY, read_versioned
@@ -64,12 +64,8 @@ def analyse(
     model, samples = weights.model, None
     if not isinstance(model, SpatialEncoder):
         notes.append(f"{type(model).__name__} has no latent for each voxel, so there are no UMAP plots.")
-    elif umap and find_spec("umap") is None:
-        raise UserError(
-            "The plots of latents need umap-learn, which is not installed. Leave them out with --no-umap, or install "
-            'it from a clone of uad_lightning: pip install ".[studies]"'
-        )
     elif umap:
+        extras.require("umap")
         samples = LatentSamples.plan(model, records, opened.reference, patient)
     inputs = [[one.name, scan_digest(one), one.lesion and image_digest(one.lesion)] for one in records]
     reserve(out / "analysis.json", {"of": digest([weights.digest, inputs]), "patient": patient, "umap": umap}, OUTPUTS)

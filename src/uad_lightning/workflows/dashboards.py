@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from uad_lightning.core import extras
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
 from uad_lightning.runs.tracking import TrackerSettings
@@ -22,13 +23,9 @@ def dashboards(
         group: Show one study only: the `tracker.group` of its runs.
     """
     import_wandb()
-    try:
-        from uad_lightning.reports.workspaces import workspaces
-    except ImportError as error:
-        raise UserError(
-            f"Dashboards need wandb-workspaces, which cannot be imported ({error}). "
-            'Install it from a clone of uad_lightning: pip install ".[studies]"'
-        ) from error
+    extras.load("wandb_workspaces")
+    from uad_lightning.reports.workspaces import workspaces
+
     api = connect()
     if not (entity := entity or api.settings["entity"] or api.default_entity):
         raise UserError("This wandb account has no default entity. Name the user or team with --entity.")

@@ -15,11 +15,11 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, NonNegativeInt
 
+from uad_lightning.core import extras
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import write_text
 from uad_lightning.core.settings import Count
@@ -98,7 +98,7 @@ class SlurmSettings:
 
 
 def require_slurm() -> None:
-    _submitit()
+    extras.load("submitit")
     if missing := [name for name in ("sbatch", "srun", "squeue") if shutil.which(name) is None]:
         raise UserError(f"--slurm needs {missing[0]}, which is not on the PATH. Run this on a cluster's login node.")
 
@@ -112,7 +112,7 @@ def submit(
     script: Path, request: dict[str, Any], tasks: Sequence[tuple[Sequence[str], Path]], parallel: int | None
 ) -> str:
     """Submit an array named after `script`, which keeps a copy, and return its id. A task is a command and a log."""
-    submitit = _submitit()
+    submitit = extras.load("submitit")
     cases = [
         f"{index}) log={shlex.quote(str(log))}; set -- {shlex.join(words)} ;;"
         for index, (words, log) in enumerate(tasks)
@@ -155,19 +155,8 @@ def queue(names: Collection[str]) -> dict[str, tuple[str, str]]:
 
 def end_states(jobs: Collection[str]) -> dict[str, str]:
     """How these jobs ended, such as `OUT_OF_MEMORY`. It is `UNKNOWN` on a cluster that keeps no accounts."""
-    watcher = _submitit().slurm.slurm.SlurmInfoWatcher()
+    watcher = extras.load("submitit").slurm.slurm.SlurmInfoWatcher()
     for job in jobs:
         watcher.register_job(job)
     watcher.update()
     return {job: watcher.get_state(job, mode="cache") for job in jobs}
-
-
-def _submitit() -> ModuleType:
-    try:
-        import submitit
-    except ImportError as error:
-        raise UserError(
-            "Running a study on SLURM needs submitit, which is not installed. "
-            'Install it from a clone of uad_lightning: pip install ".[studies]"'
-        ) from error
-    return submitit
