@@ -44,6 +44,15 @@ def test_a_protocol_changes_nothing_of_a_method(method, protocol):
     assert changed <= {"channels", "intensity", "exclude_regions", "lesion_labels", "colour"}
 
 
+def test_a_file_extends_layers_that_lie_beside_it(tmp_path):
+    (tmp_path / "site.yaml").write_text("extends: zscore\nseed: 7")
+    (tmp_path / "mine.yaml").write_text("extends: jeanzad+protocols/wmh-t1+site.yaml")
+    assert load_config(tmp_path / "mine.yaml", TABLE) == load_config("jeanzad+protocols/wmh-t1", TABLE | {"seed": 7})
+    (tmp_path / "loop.yaml").write_text("extends: loop.yaml+site.yaml")
+    with pytest.raises(UserError, match="extends itself"):
+        load_config(tmp_path / "loop.yaml", TABLE)
+
+
 def test_a_file_with_a_plus_in_its_name_is_one_file(tmp_path):
     (tmp_path / "t1+flair.yaml").write_text("extends: sae\nseed: 7")
     assert load_config(tmp_path / "t1+flair.yaml", TABLE).seed == 7

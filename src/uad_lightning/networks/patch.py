@@ -26,6 +26,10 @@ class PatchArchitecture(Component, ABC):
         With `dims` 3, patches and codes are cubes.
         """
 
+    def settled(self, size: int) -> dict[str, Counts]:
+        """The settings that may follow the patch size, as they are for `size`."""
+        return {}
+
 
 class ConvSiamNew1(PatchArchitecture):
     """Four unpadded convolutions, each with GELU and batch norm, and their mirror image.
@@ -73,6 +77,9 @@ class ConvSiamNew1(PatchArchitecture):
             decoder.extend([transposed, self.activation(), kind.norm(outer)])
         del decoder[-2:]
         return encoder, decoder.append(nn.Sigmoid())
+
+    def settled(self, size: int) -> dict[str, Counts]:
+        return dict(zip(("kernels", "strides"), self._layout(size), strict=True))
 
     def _groups(self, channels: int) -> list[int]:
         """The number of independent paths through each layer."""

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +17,7 @@ from uad_lightning.data.intensity import chosen_intensity
 from uad_lightning.data.module import CohortDataModule
 from uad_lightning.detectors import Detector
 from uad_lightning.models import Model
+from uad_lightning.networks.patch import PatchArchitecture
 from uad_lightning.postprocess import Postprocess
 from uad_lightning.runs import sources
 from uad_lightning.runs.schema import NULLS, Part, dump, resolve
@@ -57,23 +57,27 @@ class Config:
     evaluation: EvaluationSettings = EvaluationSettings()
 
     def on(self, grid: Grid) -> Self:
-        """With the defaults filled in that depend on whether the scans are volumes or pictures."""
-        settings = self.data.settings | {"intensity": chosen_intensity(self.data.settings["intensity"], grid)}
-        return replace(self, data=replace(self.data, settings=settings))
+        """With the defaults filled in that depend on whether the scans are volumes or pictures, or on the patch size.
+
+        Runs store and compare this, so it does not matter whether a value was given or followed from others.
+        """
+        data = _updated(self.data, intensity=chosen_intensity(self.data.settings["intensity"], grid))
+        model, network, size = self.model, self.model.settings.get("network"), data.settings.get("patch_size")
+        if size and isinstance(network, Part) and issubclass(network.kind, PatchArchitecture):
+            model = _updated(model, network=_updated(network, **network.build().settled(size)))
+        return replace(self, data=data, model=model)
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(dump(self), sort_keys=False, allow_unicode=True)
 
 
+def _updated(part: Part[Any], **settings: Any) -> Part[Any]:
+    return replace(part, settings=part.settings | settings)
+
+
 def load_config(source: str | Path, overrides: Overrides | None = None, trust: bool = False) -> Config:
     """The config of a preset or YAML file, or of several joined by `+`, with `overrides` on top."""
-    return resolve_config(load_layers(source), overrides, trust)
-
-
-def load_layers(source: str | Path) -> sources.Tree:
-    """`jeanzad+protocols/wmh-t1` is the first, under the second's own settings: not those that it `extends`."""
-    first, *layers = [str(source)] if Path(source).is_file() else str(source).split("+")
-    return reduce(sources.merge, (sources.load(layer, inherit=False) for layer in layers), sources.load(first))
+    return resolve_config(sources.load_layers(source), overrides, trust)
 
 
 def resolve_config(tree: sources.Tree, overrides: Overrides | None, trust: bool) -> Config:

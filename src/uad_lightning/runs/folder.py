@@ -104,9 +104,10 @@ class Run:
                 raise UserError(f"{path} is not a run, and a run would overwrite its {taken[0]}. Choose another --out.")
             return None
         manifest = read_versioned(path / MANIFEST)
-        config = config.on(Grid.from_json(manifest["grid"]))
+        grid = Grid.from_json(manifest["grid"])
+        config = config.on(grid)
         stored = resolve_config(sources.read_yaml(path / CONFIG), None, trust) if (path / CONFIG).exists() else config
-        changes = list(_differences(dump(stored), dump(config)))
+        changes = list(_differences(dump(stored.on(grid)), dump(config)))
         if manifest["subjects"] != _subjects_digest(records):
             changes.append("its subjects, their splits or their scans are not this table's")
         if changes:

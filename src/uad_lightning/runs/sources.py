@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -44,17 +45,39 @@ def preset_files(folder: Path = PRESETS) -> dict[str, Path]:
     return dict(sorted((path.relative_to(folder).with_suffix("").as_posix(), path) for path in paths))
 
 
-def load(source: str | Path, presets: Path = PRESETS, inherit: bool = True, _chain: tuple[Path, ...] = ()) -> Tree:
-    """The tree of a preset or a YAML file, on top of whatever it `extends`. Its paths are relative to the file."""
+def load(
+    source: str | Path,
+    presets: Path = PRESETS,
+    inherit: bool = True,
+    folder: Path = Path(),
+    _chain: tuple[Path, ...] = (),
+) -> Tree:
+    """The tree of a preset or a YAML file, on top of whatever it `extends`. Its paths are relative to the file.
+
+    A file's name is relative to `folder`.
+    """
     known = preset_files(presets)
-    path = known.get(str(source)) or _locate(source, _chain[-1].parent if _chain else Path.cwd()).resolve()
+    path = known.get(str(source)) or _locate(source, folder).resolve()
     if not path.is_file():
         raise UserError(f"{str(source)!r} is neither a preset nor a file. {suggest(Path(source).name, known)}")
     if path in _chain:
         raise UserError(f"{path} extends itself.")
     tree = settle(read_yaml(path), path.parent)
     parent = tree.pop("extends", None)
-    return merge(load(str(parent), presets, True, (*_chain, path)) if parent and inherit else {}, tree)
+    return merge(load_layers(str(parent), presets, path.parent, (*_chain, path)) if parent and inherit else {}, tree)
+
+
+def load_layers(
+    source: str | Path, presets: Path = PRESETS, folder: Path = Path(), _chain: tuple[Path, ...] = ()
+) -> Tree:
+    """`jeanzad+protocols/wmh-t1` is the first, under the second's own settings: not those that it `extends`."""
+    names = layer_names(source, folder)
+    return reduce(merge, (load(name, presets, index == 0, folder, _chain) for index, name in enumerate(names)))
+
+
+def layer_names(source: str | Path, folder: Path) -> list[str]:
+    """A file may have a `+` in its own name."""
+    return [str(source)] if _locate(source, folder).is_file() else str(source).split("+")
 
 
 def read_yaml(path: Path) -> Tree:

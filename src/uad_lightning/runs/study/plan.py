@@ -131,28 +131,17 @@ def _describe(entry: Any, shared: Tree, folder: Path) -> tuple[str, Tree, dict[s
     preset = own.pop("extends", None)
     if not isinstance(preset, str) or not preset or not isinstance(own.get("name", ""), str):
         raise UserError(f"The method {entry!r} needs a preset or file that it extends, and one name. {METHODS_FORM}")
-    first, *layers = parts = [preset] if (folder / preset).is_file() else preset.split("+")
-    known = sources.preset_files()
+    parts, known = sources.layer_names(preset, folder), sources.preset_files()
     name = own.pop("name", "+".join(part.replace("/", "-") if part in known else Path(part).stem for part in parts))
-    settings = _add(sources.load(_source(first, folder)), layers, folder)
+    settings = sources.load_layers(preset, folder=folder)
     grid: dict[str, list[Any]] = {}
     for layer in (dict(shared), own):
         grid |= _grid(layer.pop("grid", {}))
         used = layer.pop("use", [])
-        settings = _add(settings, used if isinstance(used, list) else [used], folder)
+        for source in used if isinstance(used, list) else [used]:
+            settings = sources.merge(settings, sources.load(str(source), inherit=False, folder=folder))
         settings = sources.merge(settings, sources.settle(_free(layer), folder))
     return name.strip(), settings, grid
-
-
-def _add(settings: Tree, layers: list[Any], folder: Path) -> Tree:
-    """With the layers' own settings on top, and not those that they extend."""
-    for layer in layers:
-        settings = sources.merge(settings, sources.load(_source(str(layer), folder), inherit=False))
-    return settings
-
-
-def _source(name: str, folder: Path) -> str | Path:
-    return name if name in sources.preset_files() or name.startswith("~") else folder / name
 
 
 def _flatten(tree: Tree) -> dict[str, Any]:
