@@ -13,10 +13,11 @@ import wandb
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from phantoms import QUICK, read_rows, wandb_records, write_cohort, write_rows
+from phantoms import QUICK, brain, read_rows, save, wandb_records, write_cohort, write_rows
+from photos import write_set
 from wandb_server import ENTITY, serving
 
-from uad_lightning import UserError, dashboards, evaluate, sync, train
+from uad_lightning import UserError, dashboards, evaluate, index, sync, train
 from uad_lightning.callbacks.tracker import Tracker, public_settings
 from uad_lightning.cli import main
 from uad_lightning.cli.sweeps import trial_arguments
@@ -110,6 +111,30 @@ def test_one_offline_run_holds_the_values_of_the_local_files(studied):
         assert np.trapezoid(y, x) == pytest.approx(float(summary[0][f"au{curve}_mean"]), abs=0.01)
 
 
+def test_an_evaluation_outside_its_run_gets_curves_and_can_be_named(tmp_path):
+    table, inner = write_cohort(tmp_path / "cohort"), brain().astype(np.uint8)
+    inner[18:] = 0
+    mask = save(table.with_name("mask.nii.gz"), inner)
+    masked = write_rows(table.with_name("masked.tsv"), [row | {"brain_mask": mask} for row in read_rows(table)])
+    run = train("zscore", tmp_path / "run", masked, {"evaluation.after_training": "none"})
+    # These scans have no mask of their own, so the curves need the run's.
+    results = evaluate(run, table, tmp_path / "outside", overrides={"tracker.group": "mine", "tracker.method": "z"})
+    x, y = ([row[f"pr_{axis}"] for row in logged(results.folder)["evaluation/curves"]] for axis in "xy")
+    assert np.trapezoid(y, x) == pytest.approx(results.summary[0]["aupr_mean"], abs=0.01)
+    assert all(word in str(wandb_records(results.folder)) for word in ("'mine'", "'z-"))
+
+
+def test_the_pooled_rows_of_pictures_are_logged_as_numbers(tmp_path):
+    table = index(write_set(tmp_path / "photos"), tmp_path / "subjects.tsv")
+    run = train("zscore", tmp_path / "run", table, {"data.image_size": 24, "evaluation.after_training": "test"})
+    values, rows = logged(run), [row for row in read_rows(run / "evaluation/summary.tsv") if row["scope"] == "pooled"]
+    assert len(rows) == 2
+    for row in rows:
+        for name in ("aupr", "image_auroc"):
+            assert values[f"evaluation/{row['detector']}/pooled/{name}"] == pytest.approx(float(row[f"{name}_mean"]))
+    assert values["evaluation/curves"]
+
+
 def test_by_default_every_panel_is_fed_but_those_about_subjects(studied, server):
     dashboards()
     values = logged(studied)
@@ -162,9 +187,9 @@ def test_a_method_is_its_settings_but_for_the_seed_the_data_and_the_machine():
     def method(**changes):
         return public_settings(load_config("sae", {"data.subjects": "a.tsv"} | changes))["method"]
 
-    assert method() == method(seed=3, **{"data.subjects": "b.tsv", "trainer.devices": 2, "tracker.name": "x"})
+    assert method() == method(seed=3, **{"data.subjects": "b.tsv", "trainer.devices": 2, "tracker.name": "x/seed-0"})
     assert method() != method(**{"model.similarity_weight": 1})
-    assert method(**{"tracker.method": "mine"}) == method(**{"tracker.name": "mine/seed-0/fold-1"}) == "mine"
+    assert method(**{"tracker.method": "mine"}) == "mine"
 
 
 def test_a_path_among_a_models_settings_is_withheld():

@@ -19,6 +19,8 @@ from uad_lightning.runs.weights import Weights
 
 MAX_UPLOADED_SCANS = 12
 ALL_SITES = "(all)"
+SCALAR_SCOPES = {"overall": "", "pooled": "pooled/"}
+"""The rows of the summary that are logged as numbers too, and what goes before their metrics' names."""
 
 
 class Detection(Callback):
@@ -53,10 +55,10 @@ class Detection(Callback):
 
 
 def log_results(tracker: Tracker, section: str, results: Results, folder: ResultsFolder) -> None:
-    overall = [row for row in results.summary if row["scope"] == "overall"]
     means = {
-        f"{section}/{row['detector']}/{column.removesuffix('_mean')}": value
-        for row in overall
+        f"{section}/{row['detector']}/{SCALAR_SCOPES[row['scope']]}{column.removesuffix('_mean')}": value
+        for row in results.summary
+        if row["scope"] in SCALAR_SCOPES
         for column, value in row.items()
         if column.endswith("_mean")
     }
@@ -68,5 +70,4 @@ def log_results(tracker: Tracker, section: str, results: Results, folder: Result
     patients_first = sorted(results.rows, key=lambda row: row["group"] == "control")
     names = list(dict.fromkeys(map(scan_name, patients_first)))[:MAX_UPLOADED_SCANS]
     tracker.log_subject_pictures(f"{section}/maps", {name: folder.picture(name) for name in names})
-    reader = tracker.config.data.build().reader
-    tracker.log_tables(lambda: {f"{section}/curves": mean_curves(folder.path, reader)}, about_subjects=False)
+    tracker.log_tables(lambda: {f"{section}/curves": mean_curves(folder.path)}, about_subjects=False)

@@ -136,8 +136,7 @@ def public_settings(config: Config) -> dict[str, Any]:
     settings = dump(config)
     recipe = {name: value for name, value in _leaves(settings).items() if not name.startswith(NOT_THE_METHOD)}
     del settings["tracker"]
-    named = config.tracker.method or (config.tracker.name or "").rpartition("/seed-")[0]
-    method = named or f"{config.model.kind.__name__}-{digest(recipe)[:6]}"
+    method = config.tracker.method or f"{config.model.kind.__name__}-{digest(recipe)[:6]}"
     return _without_paths(settings) | {"method": method}
 
 

@@ -1,27 +1,23 @@
 """What a comparison needs the images for: mean curves, and example slices. Each map is read once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.geometry import Grid, Region
 from uad_lightning.core.progress import track
-from uad_lightning.core.records import Labels, Scan
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.images import read_volume
-from uad_lightning.data.scans import scan_digest
-from uad_lightning.metrics.curves import ABSCISSAS, CurveTruth
+from uad_lightning.metrics.curves import ABSCISSAS
 from uad_lightning.metrics.statistics import nan_mean
 from uad_lightning.pipeline.comparison import Comparison
 from uad_lightning.pipeline.contenders import Contender
 from uad_lightning.pipeline.evaluations import Evaluation, number
-from uad_lightning.pipeline.pairing import ROUNDING, listed
-from uad_lightning.pipeline.pictures import at_file_size
+from uad_lightning.pipeline.pairing import listed
+from uad_lightning.pipeline.scored_scans import ScoredScan
 
 EXAMPLES = 3
 Traces = dict[tuple[Contender, Evaluation, str], np.ndarray]
@@ -51,13 +47,6 @@ class Evidence:
     curves: dict[str, np.ndarray]
     examples: list[Example]
     notes: list[str]
-
-
-@dataclass(frozen=True, eq=False)
-class _Subject:
-    scan: Scan
-    labels: Labels | None
-    truth: CurveTruth | None
 
 
 def gather(comparison: Comparison, shown: Sequence[str] | None = None) -> Evidence:
@@ -126,9 +115,9 @@ class _Gatherer:
                     continue
                 try:
                     subject = subject_of(one)
-                    scores = _map(one, row.detector, subject.scan)
+                    scores = subject.map(one, row.detector)
                     if "auroc" in cells:
-                        traces[row, one, name] = _checked_curves(subject, scores, number(cells, "auroc"), one)
+                        traces[row, one, name] = subject.curves(one, row.detector, scores)
                     if wanted:
                         example = example or _example(subject)
                         if (scale := one.origin.scales.get(row.detector)) is None:
@@ -139,19 +128,19 @@ class _Gatherer:
                     self._faults.setdefault(row.name, str(error))
         return traces, example
 
-    def _subjects(self, name: str) -> Callable[[Evaluation], _Subject]:
+    def _subjects(self, name: str) -> Callable[[Evaluation], ScoredScan]:
         """Evaluations that saw one scan alike share its reading, from whichever of them still finds the files."""
         holders = [one for one in self._comparison.evaluations if name in one.scans]
-        read: dict[Any, _Subject | UserError] = {}
+        read: dict[Any, ScoredScan | UserError] = {}
 
         def key(one: Evaluation) -> Any:
             return one.digests.get(name, one), one.scans[name].get("prevalence")
 
-        def subject_of(one: Evaluation) -> _Subject:
+        def subject_of(one: Evaluation) -> ScoredScan:
             if key(one) not in read:
                 for alike in sorted((other for other in holders if key(other) == key(one)), key=lambda e: not e.run):
                     try:
-                        read[key(one)] = _subject(alike, name)
+                        read[key(one)] = ScoredScan.read(alike, name)
                         break
                     except UserError as error:
                         read.setdefault(key(one), error)
@@ -168,38 +157,7 @@ def _has_maps(row: Contender, one: Evaluation) -> bool:
     return scored or (one.folder / "maps" / row.detector).is_dir()
 
 
-def _subject(one: Evaluation, name: str) -> _Subject:
-    if (record := one.records.get(name)) is None:
-        raise UserError(f"{one.folder} has no scans.tsv that lists {name}. Evaluate the run again to write one.")
-    if name in one.digests and scan_digest(record) != one.digests[name]:
-        raise UserError(f"The scan of {name} has changed since {one.folder} was made. Restore it.")
-    scan = one.reader.scan(replace(record, brain_mask=record.brain_mask or one.shared_mask))
-    labels = one.reader.labels(record, scan)
-    if scan.grid.is_picture:
-        scan = at_file_size(ScanResult(record, scan, {})).scan
-    return _Subject(scan, labels, labels and CurveTruth(labels.lesion, scan.mask, labels.ignore))
-
-
-def _map(one: Evaluation, detector: str, scan: Scan) -> np.ndarray:
-    path = one.map(detector, scan.name)
-    volume = read_volume(path)
-    if not volume.grid.matches(replace(scan.grid, colours=0)) or not np.isfinite(volume.data).all():
-        raise UserError(f"{path} is not the map that was written for {scan.name}. Evaluate the run again.")
-    return volume.data
-
-
-def _checked_curves(subject: _Subject, scores: np.ndarray, auroc: float, one: Evaluation) -> np.ndarray:
-    """A curve is drawn only if it has the area that the tables show."""
-    if subject.truth and 0 < subject.truth.prevalence < 1:
-        heights, metrics = subject.truth.curves(scores)
-        if abs(metrics["auroc"] - auroc) < ROUNDING:
-            return heights
-    raise UserError(
-        f"The map and masks of {subject.scan.name} no longer give the AU ROC in {one.folder}. Evaluate the run again."
-    )
-
-
-def _example(subject: _Subject) -> Example:
+def _example(subject: ScoredScan) -> Example:
     """The axial slice with the most lesion, or else the most brain."""
     scan, lesion = subject.scan, subject.labels.lesion if subject.labels else None
     z = int((lesion if lesion is not None and lesion.any() else scan.mask).sum(axis=(1, 2)).argmax())

@@ -10,8 +10,8 @@ class TrackerSettings:
 
     Args:
         group: The study that the run and its later evaluations belong to. By default they are a group of their own.
-        method: What the dashboards average over seeds and folds. By default it is the start of a `name` such as a
-            study's `METHOD/seed-0`, or else the model's class and a hash of the settings that make the method.
+        method: What the dashboards average over seeds and folds. By default it is the model's class and a hash of
+            the settings that make the method.
     """
 
     mode: Literal["offline", "online", "disabled"] = "offline"
