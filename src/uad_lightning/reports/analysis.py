@@ -1,25 +1,24 @@
 """The tables, figures and page of `uad analyse`."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from uad_lightning.core.files import atomic, write_text
-from uad_lightning.core.records import file_stem
+from uad_lightning.core.files import write_text
+from uad_lightning.core.layout import RIVALS
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.pipeline.latents import REPLICAS
 from uad_lightning.pipeline.lesions import CONTROL, SPARED, Row, correlations
-from uad_lightning.reports.cohort import PAGE, scan_name
-from uad_lightning.reports.pages import render
-from uad_lightning.runs.config import RIVALS
+from uad_lightning.reports.cohort import scan_name
+from uad_lightning.reports.figures import save_figures
+from uad_lightning.reports.pages import PAGE, render
 
 OUTPUTS = ("lesions.tsv", "correlations.tsv", "histograms.tsv", "latents.tsv", "figures", PAGE)
 MAX_SITES, MAX_COLUMNS, MAX_NAMED_POINTS = 12, 3, 60
@@ -52,13 +51,7 @@ def write_analysis(folder: Path, analysis: Analysis) -> Path:
     for name, rows in tables.items():
         if rows:
             write_tsv(folder / f"{name}.tsv", rows)
-    pictures = {}
-    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        for name, figure in _figures(analysis):
-            path = folder / "figures" / f"{file_stem(name)}.png"
-            with atomic(path) as draft:
-                figure.savefig(draft, dpi=110)
-            pictures[name] = base64.b64encode(path.read_bytes()).decode()
+    pictures = save_figures(folder / "figures", _figures(analysis), dpi=110)
     write_text(folder / PAGE, render("analysis.html", analysis=analysis, pictures=pictures, tables=tables))
     return folder / PAGE
 

@@ -1,6 +1,5 @@
 """The files of a comparison: its tables as TSV and LaTeX, its figures, and the page that holds them all."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,9 +12,8 @@ from uad_lightning.pipeline.comparison_maps import Evidence
 from uad_lightning.pipeline.contenders import Trial
 from uad_lightning.reports import comparison_tables as tables
 from uad_lightning.reports.comparison_figures import FIGURES, write_figures
-from uad_lightning.reports.pages import render
+from uad_lightning.reports.pages import PAGE, render
 
-PAGE = "report.html"
 SPREADS = {"std": "", "ci": "_ci"}
 OUTPUTS = (
     PAGE,
@@ -51,8 +49,6 @@ def write_comparison(
     if pairs:
         write_text(folder / "latex" / "paired.tex", tables.latex_pairs(pairs, metric))
 
-    (folder / "figures").mkdir()
-    drawn = write_figures(folder / "figures", comparison, evidence, metric)
     page = render(
         "comparison.html",
         comparison=comparison,
@@ -64,7 +60,7 @@ def write_comparison(
         pairs=pairs,
         tests=sum(line["metric"] == metric for line in comparison.paired),
         dunn=[line for line in comparison.kruskal_dunn if (line["scope"], line["metric"]) == ("overall", metric)],
-        figures={name: base64.b64encode((folder / "figures" / f"{name}.png").read_bytes()).decode() for name in drawn},
+        figures=write_figures(folder / "figures", comparison, evidence, metric),
         formats=tables,
     )
     write_text(folder / PAGE, page)

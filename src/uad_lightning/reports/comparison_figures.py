@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from PIL import Image
@@ -17,21 +17,14 @@ from uad_lightning.metrics.statistics import defined
 from uad_lightning.pipeline.comparison import MEASURES, Comparison
 from uad_lightning.pipeline.comparison_maps import Evidence, Example
 from uad_lightning.pipeline.contenders import Contender
+from uad_lightning.reports.figures import save_figures
 from uad_lightning.reports.pictures import HEAT, overlay, thumbnail
 
 FIGURES = ("metrics", "curves", "maps")
 WIDTH, DPI = 7.2, 200
 MAX_COLUMNS = 7
 LABEL_LENGTH = 45
-STYLE: dict[Any, Any] = {
-    "font.size": 7,
-    "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "pdf.fonttype": 42,
-    "text.parse_math": False,
-    "text.usetex": False,
-}
+FONTS = {"font.size": 7, "axes.titlesize": 8}
 SIDES = ((0.02, "R", "left"), (0.98, "L", "right"))
 DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 AXES = (
@@ -41,16 +34,9 @@ AXES = (
 )
 
 
-def write_figures(folder: Path, comparison: Comparison, evidence: Evidence, metric: str) -> list[str]:
-    """Write a PNG and a PDF of each figure that there is something to draw in, and return their names."""
-    written = []
-    with rc_context(STYLE):
-        for name, figure in _figures(comparison, evidence, metric):
-            figure.savefig(folder / f"{name}.png", dpi=DPI)
-            figure.set_layout_engine("none")
-            figure.savefig(folder / f"{name}.pdf", dpi=DPI, metadata={"CreationDate": None})
-            written.append(name)
-    return written
+def write_figures(folder: Path, comparison: Comparison, evidence: Evidence, metric: str) -> dict[str, str]:
+    """Write a PNG and a PDF of each figure that there is something to draw in, and return their data URIs."""
+    return save_figures(folder, _figures(comparison, evidence, metric), DPI, FONTS, pdf=True)
 
 
 def _figures(comparison: Comparison, evidence: Evidence, metric: str) -> Iterator[tuple[str, Figure]]:

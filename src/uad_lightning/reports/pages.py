@@ -4,6 +4,7 @@ import math
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+PAGE = "report.html"
 _PAGES = Environment(loader=PackageLoader("uad_lightning.reports"), autoescape=True, undefined=StrictUndefined)
 _PAGES.filters["figure"] = lambda value: f"{value:.3f}" if math.isfinite(value) else "n/a"
 

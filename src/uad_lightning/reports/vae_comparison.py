@@ -1,7 +1,6 @@
 """The tables and figures of Hassanaly et al. (2023), from the evaluations of several models."""
 
-import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from uad_lightning.core.files import atomic, write_text
+from uad_lightning.core.files import write_text
+from uad_lightning.core.layout import RIVALS
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.images import read_volume
@@ -18,9 +18,10 @@ from uad_lightning.metrics import summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.reports.cohort import scan_name
-from uad_lightning.reports.pages import render
+from uad_lightning.reports.figures import save_figures
+from uad_lightning.reports.pages import PAGE, render
 
-OUTPUTS = ("table1.tsv", "simulations.tsv", "figure1.png", "figure2.png", "report.html")
+OUTPUTS = ("table1.tsv", "simulations.tsv", "figure1.png", "figure2.png", PAGE)
 RIVAL = "mean-image"
 EXAMPLE = ("AD", 0.3)
 Rows = list[dict[str, Any]]
@@ -43,19 +44,20 @@ def write_comparison(
     figures = {}
     if simulations:
         write_tsv(folder / "simulations.tsv", simulations)
-        model = "vae" if "vae" in results else next(iter(results))
-        for name, figure in {
-            "figure1": _example(model, results[model], records),
-            "figure2": _bars(simulations),
-        }.items():
-            with atomic(folder / f"{name}.png") as draft:
-                figure.savefig(draft, dpi=100)
-            figures[name] = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+        figures = save_figures(folder, _figures(results, records, simulations), dpi=100)
     example = [row for row in simulations if _condition(row) == EXAMPLE]
     page = render(
         "vae_comparison.html", table1=table1, example=example, figures=figures, failures=failures, models=results
     )
-    write_text(folder / "report.html", page)
+    write_text(folder / PAGE, page)
+
+
+def _figures(
+    results: Mapping[str, Results], records: Sequence[ScanRecord], simulations: Rows
+) -> Iterator[tuple[str, Figure]]:
+    model = "vae" if "vae" in results else next(iter(results))
+    yield "figure1", _example(model, results[model], records)
+    yield "figure2", _bars(simulations)
 
 
 def _condition(row: Mapping[str, Any]) -> tuple[str, float]:
@@ -64,12 +66,7 @@ def _condition(row: Mapping[str, Any]) -> tuple[str, float]:
 
 def _rows_by_model(results: Mapping[str, Results]) -> Rows:
     """Every model's rows, and once those of the rival, which all runs share."""
-    own = [
-        row | {"model": name}
-        for name, one in results.items()
-        for row in one.rows
-        if row["detector"] not in (RIVAL, "blind")
-    ]
+    own = [row | {"model": name} for name, one in results.items() for row in one.rows if row["detector"] not in RIVALS]
     return own + [row | {"model": RIVAL} for row in next(iter(results.values())).rows if row["detector"] == RIVAL]
 
 
@@ -90,10 +87,7 @@ def _example(model: str, results: Results, records: Sequence[ScanRecord]) -> Fig
     channel = next(name for name, path in well.channels.items() if path == ill.healthy)
     folder = ResultsFolder(results.folder, "evaluation", {})
     volumes: dict[str, np.ndarray] = {}
-    for record, mark in (
-        (well, ""),
-        (ill, "′"),
-    ):
+    for record, mark in ((well, ""), (ill, "′")):
         rebuilt = read_volume(folder.reconstruction(record.name, channel))
         image = np.nan_to_num(read_volume(record.channels[channel]).data) * (rebuilt.data != 0)
         volumes |= {f"X{mark}": image, f"rebuilt X{mark}": rebuilt.data, f"Δ{mark}": image - rebuilt.data}
@@ -111,7 +105,7 @@ def _example(model: str, results: Results, records: Sequence[ScanRecord]) -> Fig
                 else {"cmap": "inferno", "vmin": 0, "vmax": top}
             )
             panel.imshow(volume.take(at, axis), origin="lower", aspect=vertical / horizontal, **colours)
-            panel.set(xticks=[], yticks=[], title=title if axis == 0 else None)
+            panel.set(xticks=[], yticks=[], frame_on=False, title=title if axis == 0 else None)
     figure.suptitle(
         f"{model}: a test control (X), and the same with simulated AD at 30% (X′). The left is on the left."
     )

@@ -11,7 +11,8 @@ from uad_lightning.pipeline.comparison import MEASURES, Comparison
 from uad_lightning.pipeline.comparison_maps import Evidence, gather
 from uad_lightning.pipeline.contenders import find_trials, line_up
 from uad_lightning.pipeline.pairing import require_paired
-from uad_lightning.reports.comparison import OUTPUTS, PAGE, write_comparison
+from uad_lightning.reports.comparison import OUTPUTS, write_comparison
+from uad_lightning.reports.pages import PAGE
 
 USUAL_METRICS = ("aupr", "patients_flagged", "psnr", "controls_flagged")
 

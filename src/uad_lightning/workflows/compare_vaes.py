@@ -10,6 +10,7 @@ from uad_lightning.core.ranks import is_first_process
 from uad_lightning.data.splits import assign_splits
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.detectors import ResidualZScore
+from uad_lightning.reports.pages import PAGE
 from uad_lightning.reports.vae_comparison import OUTPUTS, write_comparison
 from uad_lightning.runs import sources
 from uad_lightning.runs.config import Overrides, load_config
@@ -87,7 +88,7 @@ def compare_vaes(
     if results and is_first_process():
         write_comparison(out, results, records, failures)
     raise_faults(f"The comparison in {out}", failures)
-    return out / "report.html"
+    return out / PAGE
 
 
 def _lookup(config: object, dotted: str) -> object:
