@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING
 from uad_lightning.core.errors import UserError
 
 if TYPE_CHECKING:
+    from uad_lightning.workflows.analyse import analyse
     from uad_lightning.workflows.check import check
+    from uad_lightning.workflows.compare import compare
     from uad_lightning.workflows.compare_vaes import compare_vaes
+    from uad_lightning.workflows.dashboards import dashboards
     from uad_lightning.workflows.demo import demo
     from uad_lightning.workflows.evaluate import evaluate
     from uad_lightning.workflows.fit import fit
+    from uad_lightning.workflows.fuse import fuse
     from uad_lightning.workflows.index import index
     from uad_lightning.workflows.predict import predict
     from uad_lightning.workflows.preprocess import preprocess
@@ -21,7 +25,10 @@ if TYPE_CHECKING:
     from uad_lightning.workflows.resample import resample
     from uad_lightning.workflows.simulate_cohort import simulate_cohort
     from uad_lightning.workflows.simulate_hypometabolism import simulate_hypometabolism
+    from uad_lightning.workflows.simulate_lesions import simulate_lesions
     from uad_lightning.workflows.split import split
+    from uad_lightning.workflows.study import study
+    from uad_lightning.workflows.sync import sync
     from uad_lightning.workflows.train import train
 
 __all__ = [

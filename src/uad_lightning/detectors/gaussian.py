@@ -10,7 +10,7 @@ from uad_lightning.compiled.jit import spans
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.settings import Share, Weight
 from uad_lightning.detectors.base import Arrays, Estimator
-from uad_lightning.detectors.ocsvm import SMALLEST_DEVIATION
+from uad_lightning.detectors.standardising import SMALLEST_DEVIATION
 from uad_lightning.solvers.mahalanobis import distances, pack
 
 VALUES_PER_BLOCK = 2**19

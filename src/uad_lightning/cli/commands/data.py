@@ -19,7 +19,12 @@ def add(commands: Any) -> None:
     split.add_argument("table", metavar="TABLE")
     split.add_argument("--out", required=True, metavar="TABLE")
     split.add_argument("--folds", type=int, metavar="N", help="write one table per fold")
-    split.add_argument("--shares", type=float, nargs="+", help="of train, val, calibration and, without folds, test")
+    split.add_argument(
+        "--shares",
+        type=float,
+        nargs="+",
+        help="of train, val, calibration and test. Give three with --folds; without, three keep the table's test rows",
+    )
     split.add_argument("--seed", type=int)
 
     check = command(commands, "check", "List every fault in a table, and draw a contact sheet.", "--data.channels T1w")
