@@ -81,7 +81,7 @@ def line_up(trials: Sequence[Trial]) -> tuple[list[Contender], list[Contender]]:
                 key = (trial.method, detector, evaluation.origin.detectors.get(detector))
                 found.setdefault(key, {}).setdefault(trial.seed, []).append(evaluation)
     methods = list(dict.fromkeys(trial.method for trial in trials))
-    rows, copies = [], []
+    rows, copies = list[Contender](), list[Contender]()
     for (method, detector, _), runs in sorted(found.items(), key=lambda item: methods.index(item[0][0])):
         row = Contender(method if detector in MAIN else f"{method} + {detector}", method, detector, runs)
         (copies if row.is_rival else rows).append(row)

@@ -34,7 +34,7 @@ class ScoredScan:
         labels = one.reader.labels(record, scan)
         if scan.grid.is_picture:
             scan = at_file_size(ScanResult(record, scan, {})).scan
-        return cls(scan, labels, labels and CurveTruth(labels.lesion, scan.mask, labels.ignore))
+        return cls(scan, labels, CurveTruth(labels.lesion, scan.mask, labels.ignore) if labels else None)
 
     def map(self, one: Evaluation, detector: str) -> np.ndarray:
         path = one.map(detector, self.scan.name)

@@ -89,7 +89,7 @@ def interval(line: Row) -> str:
 
 def plus_minus(line: Row) -> str:
     """The deviation over participants, or over seeds where there are none. That of a share says nothing new."""
-    std = line.get("std", line.get("seed_std", math.nan))
+    std: float = line["std"] if "std" in line else line.get("seed_std", math.nan)
     return "" if math.isnan(std) or MEASURES[line["metric"]].share else f"± {figure(std)}"
 
 
