@@ -22,7 +22,7 @@ from uad_lightning.core.records import Cohort, Scan
 from uad_lightning.core.threads import thread_count
 from uad_lightning.data import PatchDataModule
 from uad_lightning.detectors import OneClassSVM, PerVoxel, ScanView
-from uad_lightning.detectors.ocsvm import SMALLEST_DEVIATION
+from uad_lightning.detectors.standardising import SMALLEST_DEVIATION
 from uad_lightning.models import JeanZAD, PatchAutoEncoder
 from uad_lightning.networks import ConvSiamNew1
 

@@ -56,7 +56,11 @@ def test_muon_takes_the_steps_of_torchs_own():
 def test_orthogonalising_keeps_singular_vectors_and_levels_their_values(rows, columns, scale):
     torch.manual_seed(rows * columns)
     left, _, right = torch.linalg.svd(torch.randn(rows, columns), full_matrices=False)
-    inner = left.T @ orthogonalise(scale * left * torch.linspace(0.1, 1, len(right)) @ right) @ right.T
+    inner = (
+        left.T
+        @ orthogonalise([torch.ones(5, 7), scale * left * torch.linspace(0.1, 1, len(right)) @ right])[1]
+        @ right.T
+    )
     torch.testing.assert_close(inner, inner.diag().diag(), atol=2e-3, rtol=0)
     assert 0.65 < inner.diag().min() <= inner.diag().max() < 1.25
 
@@ -64,6 +68,13 @@ def test_orthogonalising_keeps_singular_vectors_and_levels_their_values(rows, co
 @given(st.tuples(*[st.integers(1, 11)] * 3))
 def test_the_unet_keeps_any_size(sides):
     assert LightUNet(2, (3, 4, 5)).eval()(torch.rand(1, 2, *sides)).shape == (1, 3, *sides)
+
+
+def test_gradients_of_low_rank_or_zero_stay_tame():
+    torch.manual_seed(0)
+    single, zero = orthogonalise([torch.randn(64, 1) @ torch.randn(1, 1728), torch.zeros(4, 4)])
+    first, second = torch.linalg.svdvals(single)[:2]
+    assert 0.65 < first < 1.25 and second < 0.01 and not zero.any()
 
 
 def test_blur_agrees_with_scipy():

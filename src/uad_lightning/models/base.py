@@ -15,6 +15,7 @@ from torch import Tensor
 from uad_lightning.core.errors import TrainingDivergedError
 from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Component, Positive
+from uad_lightning.networks.replay import Replay
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class Model(LightningModule, Component, ABC):
         self._sizes: list[int] = []
         self._names: list[str] = []
         self._latest_norms: dict[str, float] = {}
+        self._replay: Replay[Losses] | None = None
+        self.replayable = False
+        """Whether `losses` can be recorded once and replayed on a GPU: see `Replay`."""
 
     @abstractmethod
     def losses(self, batch: Tensor) -> Losses:
@@ -98,11 +102,21 @@ class Model(LightningModule, Component, ABC):
         return torch.optim.Adam(self.parameter_groups(), lr=self.learning_rate, fused=not clips)
 
     def training_step(self, batch: Tensor, batch_idx: int) -> Tensor:
+        logs = self._logs_after(self.global_step + 1)
         with self._noise(self.global_step):
-            losses = self.losses(batch)
-        if len(losses.terms) > 1 and self._logs_after(self.global_step + 1):
+            losses = self._replayed(batch) if self._replays and not logs else self.losses(batch)
+        if len(losses.terms) > 1 and logs:
             self._latest_norms = self.gradient_norms(losses.terms)
         return self._keep(losses, len(batch))
+
+    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
+        if self._replay and not loss.requires_grad:
+            self._replay.backward()
+        else:
+            super().backward(loss, *arguments, **options)
+
+    def on_train_end(self) -> None:
+        self._replay = None
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._logs_after(self.global_step):
@@ -117,6 +131,23 @@ class Model(LightningModule, Component, ABC):
 
     def on_validation_epoch_end(self) -> None:
         self._report("val")
+
+    @property
+    def _replays(self) -> bool:
+        """DDP and float16's loss scaling need autograd's own backward pass. A user's subclass may do anything."""
+        plain = self.device.type == "cuda" and self.trainer.world_size == 1 and self.trainer.precision != "16-mixed"
+        return plain and self.replayable and type(self).__module__.startswith("uad_lightning.")
+
+    def _replayed(self, batch: Tensor) -> Losses:
+        def step(batch: Tensor) -> tuple[Tensor, Losses]:
+            losses = self.losses(batch)
+            kept = (
+                {name: value.detach() for name, value in part.items()} for part in (losses.terms, losses.diagnostics)
+            )
+            return torch.stack(list(losses.terms.values())).sum(), Losses(*kept)
+
+        self._replay = self._replay or Replay(self, step, batch)
+        return self._replay(batch)
 
     def _logs_after(self, step: int) -> bool:
         return step % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]

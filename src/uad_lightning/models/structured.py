@@ -56,6 +56,7 @@ class StructuredAutoEncoder(PatchAutoEncoder):
         super().__init__(input_shape, **kwargs)
         self.similarity_weight, self.kl_weight, self.ocsvm_weight = similarity_weight, kl_weight, ocsvm_weight
         self.expander, self.final_expander, self.nu, self.standardize = expander, final_expander, nu, standardize
+        self.replayable = ocsvm_weight is None  # The SVMs are solved on the host.
         if kl_weight is not None:
             self.log_variance = Dense(self._code_shape[0], self._code_shape[0])
             nn.init.zeros_(self.log_variance.weight)

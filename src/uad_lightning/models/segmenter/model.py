@@ -76,6 +76,7 @@ class LesionSegmenter(Model):
         self.template = Template(channels, voxel_mm)
         self.network, self.head = LightUNet(4 * channels, widths), GuardedConv3d(widths[0], 1, 1)
         self.head.weight.data *= 0.1
+        self.replayable = True
 
     @property
     def latent_size(self) -> int:
