@@ -6,7 +6,6 @@ from torch import Tensor
 
 from uad_lightning.core.settings import PositiveShare
 from uad_lightning.detectors.base import Arrays, Estimator
-from uad_lightning.detectors.standardising import SMALLEST_DEVIATION as SMALLEST_DEVIATION
 from uad_lightning.detectors.standardising import standardised, standardised_like
 from uad_lightning.solvers import OneClassSVMs, fit_ocsvm
 
