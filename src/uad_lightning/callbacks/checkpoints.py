@@ -1,14 +1,33 @@
 """`best.ckpt` and `last.ckpt`."""
 
 import math
-import shutil
+import signal
+import threading
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins import TorchCheckpointIO
 
 from uad_lightning.core.files import atomic
+from uad_lightning.runs.weights import read_checkpoint
+
+
+class CheckpointFiles(TorchCheckpointIO):
+    """Plain, durable files.
+
+    Lightning's own would write through the temporary folder, ignore a `PermissionError`, and take a path that starts
+    with `http` for an address.
+    """
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        with atomic(Path(path), durable=True) as draft, draft.open("wb") as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
 
 
 class BestAndLast(Checkpoint):
@@ -27,6 +46,15 @@ class BestAndLast(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_loss = state_dict["best_loss"]
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        trainer.strategy.checkpoint_io = CheckpointFiles()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning's handler starts a collective wherever the signal finds each rank, which puts them out of step.
+        # Nothing is saved on a signal, so they may as well end at once.
+        if trainer.world_size > 1 and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         # At `max_steps`, Lightning would end mid-epoch without validating. Asking it to stop makes it validate.
         if trainer.global_step == trainer.max_steps:
@@ -37,11 +65,6 @@ class BestAndLast(Checkpoint):
         improved, self.best_loss = loss < self.best_loss, min(loss, self.best_loss)
         for logger in trainer.loggers:
             logger.save()
-        draft = self.last.with_name(".partial")
-        trainer.save_checkpoint(draft, weights_only=False)
-        if trainer.is_global_zero:
-            if improved:
-                with atomic(self.best) as copy:
-                    shutil.copyfile(draft, copy)
-            draft.replace(self.last)
-        trainer.strategy.barrier()
+        # In this order, a kill between the two only repeats the epoch.
+        for path in [self.best, self.last] if improved else [self.last]:
+            trainer.save_checkpoint(path, weights_only=False)

@@ -1,6 +1,5 @@
 """`metrics.csv`."""
 
-import csv
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,10 @@ from typing import Any
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
+from uad_lightning.core.errors import UserError
+from uad_lightning.core.files import atomic
 from uad_lightning.core.tsv import write_tsv
+from uad_lightning.data.delimited import is_missing, read_delimited
 
 
 class History(Logger):
@@ -27,9 +29,7 @@ class History(Logger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if not self._rows and self.path.exists():
-            with self.path.open(encoding="utf-8", newline="") as file:
-                earlier = [row for row in csv.DictReader(file) if int(row["step"]) < (step or 0)]
-            self._rows = [{name: float(cell) for name, cell in row.items() if cell != "n/a"} for row in earlier]
+            self._rows = [row for row in self._stored() if row["step"] < (step or 0)]
         if not self._rows or self._rows[-1]["step"] != step:
             self._rows.append({"step": step})
         self._rows[-1].update(metrics)
@@ -37,7 +37,20 @@ class History(Logger):
     @rank_zero_only
     def save(self) -> None:
         if self._rows:
-            write_tsv(self.path, [row | {"step": int(row["step"])} for row in self._rows])
+            with atomic(self.path, durable=True) as draft:
+                write_tsv(draft, [row | {"step": int(row["step"])} for row in self._rows])
 
     def finalize(self, status: str) -> None:
         self.save()
+
+    def _stored(self) -> list[dict[str, float]]:
+        try:
+            rows = [row.cells for row in read_delimited(self.path, "step").rows]
+            return [
+                {"step": int(row["step"])} | {name: float(cell) for name, cell in row.items() if not is_missing(cell)}
+                for row in rows
+            ]
+        except (UserError, ValueError, KeyError) as error:
+            raise UserError(
+                f"{self.path} is no longer as training wrote it. Restore it, or move it away to go on without its rows."
+            ) from error

@@ -9,7 +9,9 @@ from typing import Any
 
 from uad_lightning.cli.arguments import parse
 from uad_lightning.cli.output import show
+from uad_lightning.core.disk import REMEDY, lack_of_room
 from uad_lightning.core.errors import TrainingDivergedError, UserError
+from uad_lightning.core.orphans import LostRankError
 from uad_lightning.core.progress import ConsoleHandler, log
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.runs.requeue import requeue_on_signal
@@ -32,9 +34,9 @@ def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
         _set_up_logging(speaks)
         result = function(**arguments)
     except (UserError, OSError) as error:
-        if isinstance(error, TrainingDivergedError) and not speaks:
+        if isinstance(error, TrainingDivergedError | LostRankError) and not speaks:
             return 0  # Rank zero reports it. Failing here first would have the launcher kill it before it could.
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_describe(error)}", file=sys.stderr)
         return getattr(error, "exit_status", USER_MISTAKE)
     except KeyboardInterrupt:
         print("Interrupted. Repeat the command to go on.", file=sys.stderr)
@@ -44,9 +46,17 @@ def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
     return 0
 
 
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and (cause := lack_of_room(error)):
+        return f"{cause.filename or 'A file'} cannot be written ({cause.strerror}). {REMEDY}"
+    return str(error)
+
+
 def _set_up_logging(speaks: bool) -> None:
     """Our own progress, from one rank, and only Lightning's warnings."""
     log.setLevel(logging.INFO if speaks else logging.WARNING)
     log.handlers = [ConsoleHandler()]
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    # Its one message is the only word of why it kills all ranks when one has died.
+    logging.getLogger("lightning_fabric.strategies.launchers.subprocess_script").setLevel(logging.INFO)

@@ -122,7 +122,8 @@ def write_table(path: Path, records: Sequence[ScanRecord]) -> None:
         )
         return {name: cell(value) for name, value in {**facts, **record.channels, **paths, **record.others}.items()}
 
-    write_tsv(path, [row(record) for record in records])
+    with atomic(path, durable=True) as draft:
+        write_tsv(draft, [row(record) for record in records])
 
 
 def write_new_tables(tables: Mapping[Path, Sequence[ScanRecord]]) -> None:
@@ -132,7 +133,7 @@ def write_new_tables(tables: Mapping[Path, Sequence[ScanRecord]]) -> None:
             for path, records in tables.items():
                 if path.suffix.lower() not in (".tsv", ".csv") or path.is_dir():
                     raise UserError(f"{path} cannot be a table. Give --out the name of a .tsv or .csv file.")
-                draft = drafts.enter_context(atomic(path))
+                draft = drafts.enter_context(atomic(path, durable=True))
                 write_table(draft, records)
                 if path.exists() and path.read_bytes() != draft.read_bytes():
                     raise UserError(f"{path} already exists, with other contents. Choose another --out, or delete it.")

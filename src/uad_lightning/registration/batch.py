@@ -4,13 +4,16 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
 import joblib  # type: ignore[import-untyped, unused-ignore]
 
 from uad_lightning.core.channels import anchor_channel
+from uad_lightning.core.disk import lack_of_room
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import digest, read_json, write_json
+from uad_lightning.core.files import digest, flush, read_json, write_json
+from uad_lightning.core.orphans import end_with
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.images import image_digest
 from uad_lightning.registration.inputs import RawScan
@@ -44,10 +47,10 @@ def prepare_all(
     records: Sequence[ScanRecord], target: Target, recipe: Recipe, out: Path, jobs: int | None
 ) -> Iterator[Done | Failed]:
     """Each record's outcome, in order. joblib's workers, unlike multiprocessing's, do not rerun the caller's script."""
-    jobs = min(jobs or _affordable_jobs(), len(records))
+    jobs, command = min(jobs or _affordable_jobs(), len(records)), os.getpid()
     pool = joblib.Parallel(jobs, backend="loky", return_as="generator", batch_size=1, max_nbytes=None)
     try:
-        yield from pool(joblib.delayed(_attempt)(record, target, recipe, out) for record in records)
+        yield from pool(joblib.delayed(_attempt)(record, target, recipe, out, command) for record in records)
     except BrokenExecutor as error:
         raise UserError(
             "A worker was killed, most likely for lack of memory. Repeat the command with fewer --jobs: "
@@ -63,13 +66,22 @@ def _affordable_jobs() -> int:
     return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // BYTES_PER_JOB))
 
 
-def _attempt(record: ScanRecord, target: Target, recipe: Recipe, out: Path) -> Done | Failed:
+@cache
+def _serve(command: int) -> None:
+    """joblib's workers would outlive a killed command, and go on with the scans that they were sent."""
+    end_with(command)
+
+
+def _attempt(record: ScanRecord, target: Target, recipe: Recipe, out: Path, command: int) -> Done | Failed:
+    _serve(command)
     try:
         # The prefix keeps an id such as ".." inside the folder.
         return _prepare_once(record, target, recipe, out / SCANS / f"scan-{record.file_stem}")
     except UserError as error:
         return Failed(record.name, str(error))
     except Exception as error:  # one odd scan must not stop hours of work on the others
+        if lack_of_room(error):
+            raise
         return Failed(record.name, f"preprocessing stopped with {type(error).__name__}: {error}")
 
 
@@ -86,6 +98,7 @@ def _prepare_once(record: ScanRecord, target: Target, recipe: Recipe, folder: Pa
         lesion = scan.companions.get("lesion")
         lost = bool(lesion and lesion.image.data.any() and not prepared.images["lesion"].any())
         facts = {"quality": asdict(prepared.quality), "mask_source": prepared.mask_source, "lost_lesion": lost}
+        flush(folder)
         write_json(receipt, {"inputs": key, **facts})
     stored = read_json(receipt)
     return Done(placed, Quality(**stored["quality"]), stored["mask_source"], stored["lost_lesion"])

@@ -35,14 +35,18 @@ def bias_field(image: Image, mask: np.ndarray) -> np.ndarray:
     inside = mask & (image.data > 0)
     if not inside.any():
         raise UserError("it has no positive voxel in the brain, as bias correction needs. Turn bias_correction off.")
+    scaled = _to_ants(image.data / np.median(image.data[inside]), image.grid)
     field = extras.load("ants").n4_bias_field_correction(
-        _to_ants(image.data / np.median(image.data[inside]), image.grid),
+        scaled,
         _to_ants(inside, image.grid),
         shrink_factor=1,
         convergence={"iters": N4_ITERATIONS, "tol": 1e-4},
         return_bias_field=True,
     )
     values = field.numpy()
+    # antspyx ignores N4's exit status. The "field" is then the image itself, and dividing by it would erase the scan.
+    if np.array_equal(values, scaled.numpy()) or not (values[inside] > 0).all() or not np.isfinite(values).all():
+        raise UserError("N4 could not estimate its bias field. Check the scan, or turn bias_correction off.")
     # Far from the brain nothing holds the spline down.
     return values.clip(values[inside].min(), values[inside].max()) / np.median(values[inside])
 

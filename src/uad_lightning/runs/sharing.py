@@ -6,22 +6,34 @@ but is never damaged.
 """
 
 import atexit
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from lightning_fabric import Fabric
 from torch import distributed
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.layout import DETECTOR_FOLDER, EVALUATION_FOLDERS, WORK
+from uad_lightning.core.locks import COMMAND, lock, sweep_outputs
+from uad_lightning.core.orphans import LostRankError, end_with
 from uad_lightning.core.progress import Bar
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.runs.trainer import TrainerSettings
 
-LOCKS = ".locks"
+LEADER = "UAD_RANK_ZERO"
+"""Tells the ranks that rank zero starts its process id, and the folder that it holds."""
+SWEPT = (
+    *("checkpoints", "pictures", DETECTOR_FOLDER, *EVALUATION_FOLDERS.values()),
+    *("maps", "reconstructions", "reports", WORK),
+)
+"""The folders of a run, and of results, that get drafts. `--out` may hold much else, which is not ours to search."""
+_PEER_IS_GONE = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exit")
 
 
 @dataclass(frozen=True)
@@ -68,25 +80,51 @@ def meet() -> None:
         distributed.barrier()
 
 
-def lock(folder: Path, name: str) -> FileLock:
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other commands from writing to `folder`. Rank zero holds it for all ranks, and they leave together.
+
+    Once they have all succeeded, any drafts there are those of killed commands, and are deleted.
+    """
     try:
-        (folder / LOCKS).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"{folder} cannot be written ({error.strerror}). Choose another --out.") from error
-    return FileLock(folder / LOCKS / name)
+        with _leading(folder) if is_first_process() else _following(folder):
+            yield
+            meet()
+            if is_first_process():
+                sweep_outputs(folder, SWEPT)
+        meet()
+    except RuntimeError as error:
+        if _in_group() and _PEER_IS_GONE.search(str(error)):
+            raise LostRankError(
+                "Another of this command's processes has ended. Unless it said why, it was killed, as when memory "
+                "runs out. Repeat the command: finished work is kept."
+            ) from error
+        raise
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Keep other commands from writing to `folder`. Rank zero holds it for all ranks, and they leave together."""
-    with ExitStack() as held:
+def _leading(folder: Path) -> Iterator[None]:
+    try:
+        held = lock(folder, COMMAND).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another command is writing to {folder}. Wait for it, or choose another --out.") from None
+    with held:
+        os.environ[LEADER] = f"{os.getpid()} {folder}"
         try:
-            if is_first_process():
-                held.enter_context(lock(folder, "command").acquire(blocking=False))
-        except Timeout:
-            raise UserError(f"Another command is writing to {folder}. Wait for it, or choose another --out.") from None
+            yield
+        finally:
+            os.environ.pop(LEADER, None)
+
+
+@contextmanager
+def _following(folder: Path) -> Iterator[None]:
+    """Lightning ends rank zero when a rank that it started dies, but not the reverse."""
+    process, _, held = os.environ.get(LEADER, "").partition(" ")
+    with ExitStack() as watched:
+        # A study's SLURM jobs inherit the variable too, but write to other folders.
+        if held == str(folder) or process == str(os.getppid()):
+            watched.callback(end_with(int(process)))
         yield
-    meet()
 
 
 def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str, stage: str = "job") -> None:

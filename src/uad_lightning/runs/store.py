@@ -1,6 +1,5 @@
 """Fitted detectors on disk: numbered shards of `.npy` arrays, and a manifest that is written last."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,14 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from uad_lightning.core.disk import require_room, write_array
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import DRAFT, atomic, digest, read_json, write_json
+from uad_lightning.core.files import atomic, digest, discard, read_json, write_json
+from uad_lightning.core.locks import lock
 from uad_lightning.detectors import Arrays, Detector
 from uad_lightning.postprocess import Calibration, Postprocess
 from uad_lightning.runs.config import RIVALS, Config
 from uad_lightning.runs.folder import FORMAT, Run, read_versioned
 from uad_lightning.runs.schema import Part, dump, resolve
-from uad_lightning.runs.sharing import Job, Worker, lock, share
+from uad_lightning.runs.sharing import Job, Worker, share
 from uad_lightning.runs.weights import Weights
 
 MANIFEST, PLAN, MEASURES = "manifest.json", "plan.json", "measures"
@@ -91,10 +92,22 @@ class DetectorStore:
             if self.complete:
                 return
             if not (self.folder / PLAN).exists() or read_json(self.folder / PLAN) != plan:
-                for leftover in [*self.folder.glob("shard-*"), *self.folder.glob(MEASURES)]:
-                    shutil.rmtree(leftover)
+                for leftover in [*self.folder.glob("shard-*"), self.folder / MEASURES]:
+                    discard(leftover)
                 write_json(self.folder / PLAN, plan)
-        jobs = [Job(self._shard(i).exists, partial(self._write_shard, i, fit)) for i, fit in enumerate(fits)]
+        sizes: list[int] = []
+
+        def checked(fit: Callable[[], Arrays]) -> Arrays:
+            """The shards that are still to come are taken to be like those that this process has made."""
+            arrays, left = fit(), len(fits) - len(list(self.folder.glob("shard-*")))
+            sizes.append(sum(array.nbytes for array in arrays.values()))
+            require_room(self.folder, left * sum(sizes) / len(sizes), f"The rest of the detector {self.folder.name}")
+            return arrays
+
+        jobs = [
+            Job(self._shard(index).exists, partial(self._write_shard, index, partial(checked, fit)))
+            for index, fit in enumerate(fits)
+        ]
         share(jobs, self.folder, worker, f"Fitting detector {self.folder.name}")
 
     def calibrate(
@@ -120,9 +133,13 @@ class DetectorStore:
             threshold = {"false_alarm_rate": rate, "threshold": calibration.threshold(rate)}
             done = {"shards": self._sizes(plan["shards"]), "calibration": calibration.to_json()}
             write_json(self.folder / MANIFEST, plan | threshold | done)
-            (self.folder / PLAN).unlink()
-            for leftover in [self.folder / MEASURES, *self.folder.glob(f"{DRAFT}*")]:
-                shutil.rmtree(leftover, ignore_errors=True)
+            self.tidy()
+
+    def tidy(self) -> None:
+        """Delete what only an unfinished fit needs, if this one is complete."""
+        if self.complete and (self.folder / PLAN).exists():
+            discard(self.folder / MEASURES)
+            (self.folder / PLAN).unlink(missing_ok=True)
 
     def _shard(self, index: int) -> Path:
         return self.folder / f"shard-{index:04d}"
@@ -134,8 +151,12 @@ class DetectorStore:
         return [{path.stem: path.stat().st_size for path in self._arrays(index)} for index in range(count)]
 
     def _write_shard(self, index: int, fit: Callable[[], Arrays]) -> None:
-        arrays = fit()
-        with atomic(self._shard(index)) as draft:
-            draft.mkdir()
-            for name, array in arrays.items():
-                np.save(draft / f"{name}.npy", array, allow_pickle=False)
+        arrays, shard = fit(), self._shard(index)
+        try:
+            with atomic(shard) as draft:
+                draft.mkdir()
+                for name, array in arrays.items():
+                    write_array(draft / f"{name}.npy", array)
+        except OSError:
+            if not shard.exists():  # Where locks do not reach across nodes, another rank may have made it too.
+                raise

@@ -15,7 +15,7 @@ from uad_lightning.runs.schema import NULLS
 
 
 def _duration(text: str) -> str:
-    if not re.fullmatch(r"\d{1,3}(:\d{1,6}){3}", text) or not text.strip("0:"):
+    if not re.fullmatch(r"\d{1,3}(:\d{1,6}){3}", text, re.ASCII) or not text.strip("0:"):
         raise ValueError("it should be DAYS:HOURS:MINUTES:SECONDS and above zero, such as 00:00:05:00")
     return text
 
@@ -51,7 +51,10 @@ class TrainerSettings:
 
     def arguments(self) -> dict[str, Any]:
         """For a `Trainer`. The progress bar is our own callback."""
-        limits = {"max_epochs": self.max_epochs or -1, "max_steps": self.max_steps or -1}
+        limits: dict[str, Any] = {"max_epochs": self.max_epochs or -1, "max_steps": self.max_steps or -1}
+        if self.max_time:  # As text, Lightning takes only two digits in each part.
+            parts = map(int, self.max_time.split(":"))
+            limits["max_time"] = dict(zip(("days", "hours", "minutes", "seconds"), parts, strict=True))
         hardware = self.hardware()
         precision = native_precision(hardware["accelerator"]) if self.precision == "auto" else self.precision
         return asdict(self) | hardware | limits | {"precision": precision, "enable_progress_bar": False}
@@ -64,7 +67,7 @@ class TrainerSettings:
         listed = devices if isinstance(devices, list) else range(devices)
         if on_cpu and isinstance(devices, list):
             raise UserError("trainer.devices lists GPUs, but this runs on the CPU. Give a number of processes.")
-        if not on_cpu and max(listed) >= found:
+        if not on_cpu and (max(devices) if isinstance(devices, list) else devices - 1) >= found:
             raise UserError(
                 f"trainer.accelerator and trainer.devices ask for GPUs ({devices}), but torch finds {found}."
             )

@@ -8,7 +8,7 @@ from typing import Literal
 
 from uad_lightning.core.channels import anchor_channel, channel_kind
 from uad_lightning.core.errors import UserError, raise_faults
-from uad_lightning.core.files import reserve
+from uad_lightning.core.locks import reserved
 from uad_lightning.core.progress import log, track
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.checks import require_volumes
@@ -71,8 +71,6 @@ def preprocess(
         "template": None if template is None else image_digest(Path(template)),
         "recipe": recipe.to_json(),
     }
-    reserve(folder / MARKER, settings, OUTPUTS)
-
     log.info("Registering %s to a grid of %s.", anchor_channel(names), target.image.grid)
     if unknown := [name for name in names if channel_kind(name) == "unknown"]:
         log.warning(
@@ -80,14 +78,15 @@ def preprocess(
             "Name the column T1w, FLAIR, FA, pet or the like.",
             ", ".join(unknown),
         )
-    outcomes = list(track(prepare_all(records, target, recipe, folder, jobs), "Preprocessing scans", len(records)))
-    done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
-    if done:
-        write_volume(folder / TEMPLATE, target.image.data, target.image.grid)
-        _write_quality(folder / QUALITY, done)
-        write_table(folder / TABLE, [without_raw_images(scan.record) for scan in done])
-    elif not (folder / SCANS).exists():
-        (folder / MARKER).unlink()  # nothing was made, so other settings may be tried here
+    with reserved(folder / MARKER, settings, OUTPUTS):
+        outcomes = list(track(prepare_all(records, target, recipe, folder, jobs), "Preprocessing scans", len(records)))
+        done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
+        if done:
+            write_volume(folder / TEMPLATE, target.image.data, target.image.grid)
+            _write_quality(folder / QUALITY, done)
+            write_table(folder / TABLE, [without_raw_images(scan.record) for scan in done])
+        elif not (folder / SCANS).exists():
+            (folder / MARKER).unlink()  # nothing was made, so other settings may be tried here
     raise_faults(
         f"{table} ({len(done)} of {len(records)} scans are ready in {folder}, and a repeat skips them)"
         if done

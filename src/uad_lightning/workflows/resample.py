@@ -7,8 +7,9 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import digest, reserve
+from uad_lightning.core.files import digest
 from uad_lightning.core.geometry import Grid
+from uad_lightning.core.locks import reserved
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
@@ -53,7 +54,6 @@ def resample(
     shared = None if mask is None else _shared_mask(mask, grid)
     inputs = digest([[str(path) for path in image_paths(record).values()] for record in records])
     settings = {"resampled": inputs, "mask": str(mask), "grid": grid.to_json(), "recipe": Recipe.of(records).to_json()}
-    reserve(folder / MARKER, settings, ["subjects.tsv", SCANS])
 
     def write(record: ScanRecord) -> ScanRecord:
         scan = RawScan.read(record)
@@ -67,7 +67,9 @@ def resample(
         )
         return without_raw_images(written)
 
-    write_table(folder / "subjects.tsv", list(track(thread_map(write, records), "Resampling scans", len(records))))
+    with reserved(folder / MARKER, settings, ["subjects.tsv", SCANS]):
+        written = list(track(thread_map(write, records), "Resampling scans", len(records)))
+        write_table(folder / "subjects.tsv", written)
     return folder / "subjects.tsv"
 
 

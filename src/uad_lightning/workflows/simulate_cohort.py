@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import reserve
+from uad_lightning.core.locks import reserved
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
@@ -45,7 +45,6 @@ def simulate_cohort(
     folder = Path(out).absolute()
     table, mask = folder / "subjects.tsv", folder / "brain_mask.nii.gz"
     settings = [version("uad_lightning"), list(simulator.channels), controls, patients, voxel_size, seed]
-    reserve(folder / "simulation.json", settings, [table.name, mask.name, "controls", "patients"])
 
     def write(subject: tuple[int, bool]) -> ScanRecord:
         index, patient = subject
@@ -69,8 +68,9 @@ def simulate_cohort(
             sex=made.sex,
         )
 
-    write_volume(mask, simulator.brain_mask, simulator.grid, dtype=np.uint8)
     subjects = [(index, False) for index in range(controls)] + [(index, True) for index in range(patients)]
-    records = list(track(thread_map(write, subjects), "Simulating subjects", len(subjects)))
-    write_table(table, assign_splits(records, seed))
+    with reserved(folder / "simulation.json", settings, [table.name, mask.name, "controls", "patients"]):
+        write_volume(mask, simulator.brain_mask, simulator.grid, dtype=np.uint8)
+        records = list(track(thread_map(write, subjects), "Simulating subjects", len(subjects)))
+        write_table(table, assign_splits(records, seed))
     return table

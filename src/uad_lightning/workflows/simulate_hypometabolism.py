@@ -10,7 +10,8 @@ import numpy as np
 
 from uad_lightning.core import aal
 from uad_lightning.core.errors import UserError, raise_faults, suggest
-from uad_lightning.core.files import digest, file_digest, reserve
+from uad_lightning.core.files import digest, file_digest
+from uad_lightning.core.locks import reserved
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
@@ -70,8 +71,7 @@ def simulate_hypometabolism(
 
     source = [str(table.resolve()), file_digest(table), contents, own and image_digest(own)]
     options = [list(cases), [int(label) for label in regions or ()], float(sigma_mm), changed]
-    result = folder / "subjects.tsv"
-    reserve(folder / "simulation.json", [version("uad_lightning"), digest(source), *options], [result.name, IMAGES])
+    result, settings = folder / "subjects.tsv", [version("uad_lightning"), digest(source), *options]
 
     def write(control: ScanRecord) -> list[ScanRecord]:
         healthy = control.channels[changed]
@@ -88,8 +88,9 @@ def simulate_hypometabolism(
             patients.append(replace(patient, channels=channels, lesion=lesions[name], healthy=healthy))
         return patients
 
-    written = track(thread_map(write, controls), "Simulating hypometabolism", len(controls))
-    write_table(result, [*records, *(patient for patients in written for patient in patients)])
+    with reserved(folder / "simulation.json", settings, [result.name, IMAGES]):
+        written = track(thread_map(write, controls), "Simulating hypometabolism", len(controls))
+        write_table(result, [*records, *(patient for patients in written for patient in patients)])
     return result
 
 
