@@ -86,7 +86,7 @@ def read_delimited(path: Path, key: str = "participant_id", faults: list[str] | 
 def _read_lines(path: Path) -> list[str]:
     remedy = "Save it as 'CSV UTF-8', or as tab-separated text in UTF-8."
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding="utf-8-sig") as file:
             lines = list(islice(file, MAX_ROWS + 2))
     except UnicodeDecodeError as error:
         raise UserError(

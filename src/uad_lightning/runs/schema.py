@@ -134,7 +134,8 @@ def _resolve_arguments(kind: type, raw: Mapping[str, Any], where: str, trust: bo
             raise UserError(f"There is no setting {prefix}{name}. {suggest(str(name), parameters)}")
     arguments = {}
     for name, (hint, default) in parameters.items():
-        if name not in raw and default is inspect.Parameter.empty:
+        blank = name not in raw or (hint is Path and raw[name] in NULLS)
+        if blank and default is inspect.Parameter.empty:
             raise UserError(f"The setting {prefix}{name} is missing. {_remedy(prefix + name)}")
         arguments[name] = resolve(hint, raw[name], prefix + name, trust) if name in raw else default
     return arguments
