@@ -62,7 +62,7 @@ def read_volume(path: Path) -> Volume:
                 raise UserError(f"{file} is empty (0 bytes), but an image was expected. Copy or download it again.")
         image: Any = nib.load(path)
         file_grid = Grid(_volume_shape(path, image.dataobj), *_placement(path, image))
-        stored = _stored_voxels(path, image.dataobj).reshape(file_grid.shape, order="F")
+        stored = _stored_voxels(path, image).reshape(file_grid.shape, order="F")
     to_working = ornt_transform(io_orientation(file_grid.affine), _WORKING)
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = apply_read_scaling(apply_orientation(stored, to_working), image.dataobj.slope, image.dataobj.inter)
@@ -160,6 +160,13 @@ def _placement(path: Path, image: Any) -> tuple[np.ndarray, int]:
     remedy = "Convert the scan again, or check its sides in a viewer and set the right affine as sform and qform."
     if not forms:
         raise UserError(f"{path} has no orientation: without a qform or sform, left and right are unknown. {remedy}")
+    if isinstance(image, nib.Nifti1Pair) and not image.header["sform_code"]:
+        with ImageOpener(str(_files(path)[0])) as file:  # nibabel makes a size of 0 into 1, and drops a minus sign
+            sizes = type(image.header).from_fileobj(file, check=False)["pixdim"][1:4]
+        if any(size <= 0 and side > 1 for size, side in zip(sizes, image.shape, strict=False)):
+            raise UserError(
+                f"{path} has no sform, and voxel sizes of {sizes.tolist()}, which must be above 0. {remedy}"
+            )
     affine, space = forms[0]
     if not np.isfinite(affine).all() or np.isnan(io_orientation(affine)).any():
         raise UserError(f"{path} has no usable orientation: its affine {affine[:3].tolist()} spans no volume. {remedy}")
@@ -170,11 +177,13 @@ def _placement(path: Path, image: Any) -> tuple[np.ndarray, int]:
     return np.array(affine, dtype=np.float64), int(space)
 
 
-def _stored_voxels(path: Path, proxy: ArrayProxy) -> np.ndarray:
+def _stored_voxels(path: Path, image: Any) -> np.ndarray:
     """The unscaled voxels, flat. Unlike nibabel, this checks the size before allocating and gzip's checksum after."""
-    source = _files(path)[-1]
+    source, proxy = _files(path)[-1], image.dataobj
+    # In a .nii, an offset of 0 means just after the header. nibabel would read the header as the first voxels.
+    offset = proxy.offset or (image.header.single_vox_offset if isinstance(image, nib.Nifti1Image) else 0)
     count = math.prod(map(int, proxy.shape))
-    needed = proxy.offset + count * proxy.dtype.itemsize
+    needed = offset + count * proxy.dtype.itemsize
     size = source.stat().st_size
     content = b""
     if needed <= size * (_BEST_GZIP_RATIO if source.suffix.lower() in (".gz", ".mgz") else 1):
@@ -187,4 +196,4 @@ def _stored_voxels(path: Path, proxy: ArrayProxy) -> np.ndarray:
             f"{source} is truncated: its {size:,} bytes do not hold the {needed:,} that the header claims. "
             "Copy or download it again."
         )
-    return np.frombuffer(content, proxy.dtype, count, proxy.offset)
+    return np.frombuffer(content, proxy.dtype, count, offset)

@@ -79,6 +79,8 @@ def _section(raw: Any, where: str) -> Mapping[str, Any]:
 def _resolve_part(base: type, raw: Any, where: str, trust: bool) -> Part[Any]:
     settings = dict(_section(raw, where))
     class_path = str(settings.pop("class_path", ""))
+    if not class_path and "." not in where:
+        raise UserError(f"{where}.class_path is missing. Give it, or start the config with 'extends: PRESET'.")
     kind = _find_class(base, class_path, where, trust)
     return Part(class_path, kind, _resolve_arguments(kind, settings, where, trust), where)
 
