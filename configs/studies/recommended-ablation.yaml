@@ -1,6 +1,5 @@
 # The recommended preset on a quarter of its schedule, without each of its parts in turn; for `uad simulate lesions`
 trainer.max_epochs: 6
-seeds: [0, 1]
 methods:
   - {name: whole, extends: recommended, detectors.uncentred: own}
   - {name: no-levelling, extends: recommended, model.bias_degree: 0}
