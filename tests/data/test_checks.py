@@ -77,6 +77,8 @@ def test_training_faults(row, tmp_path):
     assert "absent.nii (b, test)" in only_fault(absent, replace(absent, participant_id="b", split="test"))
     for split in ("train", "calibration"):
         assert f"p is a patient in the {split} split" in only_fault(a, row("p", 1, split, "patient"))
+    allowed = training_faults([a, row("p", 1, "train", "patient"), row("q", 2, "calibration", "patient")], True)
+    assert [fault.split()[0] for fault in allowed] == ["q"]
     assert training_faults([absent, row("a", 1), row("p", 2, "val", "patient")]) == []
 
 

@@ -76,3 +76,32 @@ def test_folds_test_each_control_once(count, folds, seed):
         counts = Counter(record.split for record in table)
         assert abs(counts["test"] - 1 - count / folds) < 1
         assert count < 50 or (counts["calibration"] >= 19 and counts["train"] and counts["val"])
+
+
+@given(st.integers(0, 99))
+def test_the_thesis_folds_overlap_and_balance_both_groups(seed):
+    ages = np.random.default_rng(seed).normal(60, 10, 70)
+    people = [
+        ScanRecord(f"p{n}", {}, group="control" if n < 28 else "patient", age=age, sex="FM"[n % 2])
+        for n, age in enumerate(ages)
+    ]
+    tables = assign_folds(people, 2, seed, [4, 1, 0, 2], [2, 1, 4])
+    for table in tables:
+        counts = Counter((one.group, one.split) for one in table)
+        assert [counts["control", split] for split in ("train", "val", "test")] == [16, 4, 8]
+        assert [counts["patient", split] for split in ("train", "val", "test")] == [12, 6, 24]
+        tested = [one for one in table if (one.group, one.split) == ("patient", "test")]
+        assert abs(sum(one.sex == "F" for one in tested) - 12) <= 1
+        assert abs(np.mean([one.age for one in tested]) - ages[28:].mean()) < 2
+    assert tables[0][:28] != tables[1][:28]
+    assert tables[0][28:] != tables[1][28:]
+
+
+def test_dividing_the_patients_leaves_the_controls_where_they_were():
+    people = [*controls(20), *(ScanRecord(f"ill{n}", {}, group="patient") for n in range(6))]
+    assert assign_splits(people, 3, patient_shares=[1, 1, 1])[:20] == assign_splits(people, 3)[:20]
+    for with_patients, without in zip(
+        assign_folds(people, 2, 3, None, [1, 1, 1]), assign_folds(people, 2, 3), strict=True
+    ):
+        assert with_patients[:20] == without[:20]
+        assert Counter(one.split for one in with_patients[20:]) == {"train": 2, "val": 2, "test": 2}

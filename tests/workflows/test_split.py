@@ -50,9 +50,9 @@ def test_the_input_is_never_overwritten(people):
 
 @pytest.mark.parametrize(
     "options",
-    [{"folds": 1}, {"folds": 13}, {"folds": 2, "shares": [1] * 4}]
+    [{"folds": 1}, {"folds": 13}, {"folds": 2, "shares": [1] * 5}, {"patient_shares": [1] * 4}]
     + [{"shares": shares} for shares in ([1, 1], [0] * 4, [2, -1, 1, 1], [1, 1, 1, float("nan")])],
 )
 def test_bad_options(people, tmp_path, options):
-    with pytest.raises(UserError, match=r"--(folds|shares) is"):
+    with pytest.raises(UserError, match=r"--(folds|(patient-)?shares) is"):
         split(people, tmp_path / "out.tsv", **options)

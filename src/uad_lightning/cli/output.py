@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from uad_lightning.pipeline.results import Results
 
-METRICS = ("auroc", "auroc30", "aupr", "prevalence", "aupro", "aupro30", "best_dice", "dice", "controls_flagged")
-POOLED = (*METRICS[:-2], "image_auroc")
-VERDICT = ("flagged", "p_value", "clusters")
+VOXELS = ("auroc", "auroc30", "aupr", "prevalence", "aupro", "aupro30", "best_dice")
+METRICS = (*VOXELS, "dice", "controls_flagged", "scan_auroc")
+POOLED = (*VOXELS, "image_auroc")
+VERDICT = ("flagged", "p_value", "clusters", "scan_score")
 
 
 def show(result: Any) -> None:
@@ -34,7 +35,7 @@ def _show_results(results: "Results") -> None:
                 *(
                     [
                         " ".join(filter(None, (row["participant_id"], row["session_id"]))),
-                        *(row[name] for name in VERDICT),
+                        *(row.get(name) for name in VERDICT),
                     ]
                     for row in main
                 ),

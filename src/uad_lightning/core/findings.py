@@ -1,7 +1,8 @@
 """What was found in one scan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -32,7 +33,8 @@ class Verdict:
     """A scan against the `controls` that calibrated a detector.
 
     With too few of them for `false_alarm_rate` there is no `threshold`, `flagged` is `None`, and `note` says why.
-    With none there is no `p_value` either.
+    With none there is no `p_value` either. `scan_score` is the number that was compared with theirs: a map's
+    highest level that holds a cluster, or, for a detector that judges the `whole_scan`, all that it gives.
     """
 
     false_alarm_rate: float
@@ -41,6 +43,8 @@ class Verdict:
     p_value: float | None
     flagged: bool | None
     note: str | None = None
+    scan_score: float | None = None
+    whole_scan: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +63,16 @@ class Finding:
     verdict: Verdict
     scale: tuple[float, float]
     expected: np.ndarray | None = None
+
+    @classmethod
+    def blank(cls, shape: tuple[int, ...], verdict: Verdict) -> Self:
+        """For a detector with no map. Its flat scores lie below the colours, so it is moved and drawn as any other."""
+        scores, labels = np.zeros(shape, np.float32), np.zeros(shape, np.int32)
+        return cls(scores, labels, [], replace(verdict, whole_scan=True), (1, 2))
+
+    @property
+    def has_map(self) -> bool:
+        return not self.verdict.whole_scan
 
 
 @dataclass(frozen=True, eq=False)

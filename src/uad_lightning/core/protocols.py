@@ -35,3 +35,11 @@ class VoxelScorer(Protocol):
 
     def score(self, image: np.ndarray, region: Region) -> "Tensor":
         """The float32 scores `[voxels]` of the voxels of `region`. Higher is more anomalous."""
+
+
+@runtime_checkable
+class ScanScorer(Protocol):
+    """A model with one score for a whole scan."""
+
+    def score_scan(self, image: np.ndarray) -> "Tensor":
+        """A float32 scalar. Higher is more anomalous."""

@@ -97,12 +97,14 @@ class Cohort:
     """Scans on one grid, memory-mapped: `images` `[scans, channels, z, y, x]`.
 
     `coverage` `[z, y, x]` counts the scans whose brain mask holds each voxel. `channels` are their columns.
+    `patients` are the indices of the patients' scans, which only a supervised model is given.
     """
 
     images: np.ndarray
     coverage: np.ndarray
     grid: Grid
     channels: tuple[str, ...] = ()
+    patients: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.images)

@@ -32,7 +32,8 @@ def cached_cohort(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid,
                 _build(draft, records, reader, grid)
     # Copy-on-write, because torch cannot wrap a read-only array.
     images = np.asarray(np.load(entry / "images.npy", mmap_mode="c"))
-    return Cohort(images, np.load(entry / "coverage.npy"), grid, tuple(records[0].channels))
+    patients = tuple(index for index, record in enumerate(records) if record.group == "patient")
+    return Cohort(images, np.load(entry / "coverage.npy"), grid, tuple(records[0].channels), patients)
 
 
 def _build(entry: Path, records: Sequence[ScanRecord], reader: ScanReader, grid: Grid) -> None:

@@ -96,7 +96,7 @@ def own_reference(records: Sequence[ScanRecord], reader: ScanReader) -> Referenc
     return Reference.of(_readable(sample, reader, "Averaging controls", grid))
 
 
-def training_faults(records: Sequence[ScanRecord]) -> list[str]:
+def training_faults(records: Sequence[ScanRecord], allow_patients: bool = False) -> list[str]:
     """What would let patients, or held-out data, into a model. Unreadable files are left to `check_scans`."""
     faults = []
     if any(record.group is None for record in records):
@@ -104,12 +104,20 @@ def training_faults(records: Sequence[ScanRecord]) -> list[str]:
             "there is no group column, but training must know who is healthy. "
             "Add a column called group, with control or patient in every row."
         )
-    faults += [
-        f"{record.name} is a patient in the {record.split} split, which must hold only controls. Move it to test."
-        for record in records
-        if record.group == "patient" and record.split in ("train", "calibration")
-    ]
+    faults += misplaced_patients(records, allow_patients)
     return [*faults, *_participants_in_two_splits(records), *_files_in_two_splits(records)]
+
+
+def misplaced_patients(records: Sequence[ScanRecord], allow_patients: bool) -> list[str]:
+    """Patients never calibrate, and are in `train` only with `allow_patients`."""
+    remedies = {"calibration": "Move it to test."}
+    if not allow_patients:
+        remedies["train"] = "Move it to test, or if it is there for a supervised rival, set data.allow_patients true."
+    return [
+        f"{record.name} is a patient in the {record.split} split, which must hold only controls. {remedy}"
+        for record in records
+        if record.group == "patient" and (remedy := remedies.get(record.split or ""))
+    ]
 
 
 def reuse_faults(records: Sequence[ScanRecord], used_ids: Collection[str], used_digests: Collection[str]) -> list[str]:

@@ -1,9 +1,10 @@
 """What every data module shares: the subjects table, how scans are read, and batches that resume exactly."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from monai.data import DataLoader, Dataset
@@ -12,7 +13,7 @@ from torch import Generator, Tensor
 from torch.utils.data import Sampler
 
 from uad_lightning.core.geometry import Grid
-from uad_lightning.core.records import Cohort
+from uad_lightning.core.records import Cohort, ScanRecord
 from uad_lightning.core.settings import Component, Count
 from uad_lightning.data.intensity import Intensity
 from uad_lightning.data.scans import Colour, ImageSize, ScanReader
@@ -39,7 +40,11 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         cache_dir: Where to keep normalised scans for later runs. By default they stay only while the run needs them.
         steps_per_epoch: Training batches between two validations and checkpoints.
         validation_steps: Batches in each validation.
+        allow_patients: Accept a table with patients in `train`, as the supervised rivals need, and leave them unused.
     """
+
+    supervised: ClassVar[bool] = False
+    """Whether batches hold patients too."""
 
     def __init__(
         self,
@@ -54,11 +59,17 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         cache_dir: Path | None = None,
         steps_per_epoch: Count = 250,
         validation_steps: Count = 16,
+        allow_patients: bool = False,
     ) -> None:
         super().__init__()
         self.subjects, self.channels, self.cache_dir = subjects, channels, cache_dir
         self.reader = ScanReader(intensity, lesion_labels, ignore_labels, exclude_regions, image_size, colour)
         self.steps_per_epoch, self.validation_steps = steps_per_epoch, validation_steps
+        self.allow_patients = allow_patients or self.supervised
+
+    def learns_from(self, records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
+        """The scans of a split that batches are drawn from."""
+        return [one for one in records if one.split == split and (self.supervised or one.group == "control")]
 
     @abstractmethod
     def input_shape(self, channels: int, grid: Grid) -> tuple[int, ...]:
@@ -97,6 +108,10 @@ class CohortDataModule(LightningDataModule, Component, ABC):
     @property
     def _rank(self) -> int:
         return self.trainer.global_rank if self.trainer else 0
+
+    @property
+    def _ranks(self) -> int:
+        return self.trainer.world_size if self.trainer else 1
 
     def _rng(self, stream: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, stream, self._rank, number])

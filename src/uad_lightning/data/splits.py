@@ -14,12 +14,16 @@ from uad_lightning.core.records import ScanRecord, Split
 
 SPLITS: tuple[Split, ...] = ("train", "val", "calibration", "test")
 DEFAULT_SHARES = (9, 2, 2, 2)
+PATIENT_SPLITS: tuple[Split, ...] = ("train", "val", "test")
+SUPERVISED_SHARES = (9, 2, 4)
+"""The patients' proportions, when a supervised model is given a table without splits."""
 MIN_CALIBRATION = 19
 """The smallest p-value that n controls can give is 1 / (n + 1), so a false-alarm rate of 5% needs 19."""
 AMPLE_CONTROLS = 50
 """From this many on, the other splits can spare what calibration lacks."""
 MIN_LEFT = 2
 MAX_DEALS = 100
+Shares = Sequence[float] | None
 
 
 @dataclass(frozen=True)
@@ -30,44 +34,63 @@ class _Person:
     age: float | None
 
 
-def assign_splits(records: Sequence[ScanRecord], seed: int, shares: Sequence[float] | None = None) -> list[ScanRecord]:
+def assign_splits(
+    records: Sequence[ScanRecord], seed: int, shares: Shares = None, patient_shares: Shares = None
+) -> list[ScanRecord]:
     """`records` in the same order, each with a split that depends only on the seed and on who is in the table.
 
-    Anyone with a patient row is tested. The others are divided among `SPLITS` in proportion to `shares`.
+    Anyone with a patient row is tested, unless `patient_shares` divides them among `PATIENT_SPLITS`.
+    The others are divided among `SPLITS` in proportion to `shares`.
     """
     _require_shares(shares, SPLITS)
-    people = _controls(records, seed)
+    people = _people(records, seed, ill=False)
     counts = _counts(len(people), shares or DEFAULT_SHARES, top_up=shares is None and len(people) >= AMPLE_CONTROLS)
-    return _labelled(records, _deal(people, counts, seed))
+    return _labelled(records, _deal(people, counts, seed), _patient_splits(records, patient_shares, seed))
 
 
 def assign_folds(
-    records: Sequence[ScanRecord], folds: int, seed: int, shares: Sequence[float] | None = None
+    records: Sequence[ScanRecord], folds: int, seed: int, shares: Shares = None, patient_shares: Shares = None
 ) -> list[list[ScanRecord]]:
-    """`records` once per fold. Each control is tested in one fold, and `shares` divides those that are not."""
-    _require_shares(shares, SPLITS[:-1])
-    people = _controls(records, seed)
+    """`records` once per fold. Each control is tested in one fold, and `shares` divides those that are not.
+
+    With a fourth share, for `test`, each fold is a split of its own, and their tests overlap.
+    With `patient_shares`, the patients are divided anew in each fold.
+    """
+    people = _people(records, seed, ill=False)
     if not 2 <= folds <= len(people):
         raise UserError(f"--folds is {folds}, but it must be from 2 to the number of controls, which is {len(people)}.")
+    seeds = [int(digest([seed, fold])[:8], 16) for fold in range(folds)]
+    if shares is not None and len(shares) == len(SPLITS):
+        return [assign_splits(records, own, shares, patient_shares) for own in seeds]
+    _require_shares(shares, SPLITS[:-1])
     top_up = shares is None and len(people) >= AMPLE_CONTROLS
     tables: list[list[ScanRecord]] = []
     for tested in map(set, _deal(people, _counts(len(people), [1] * folds), seed)):
         rest = [person for person in people if person not in tested]
         counts = _counts(len(rest), shares or DEFAULT_SHARES[:-1], top_up)
-        tables.append(_labelled(records, _deal(rest, counts, [seed, len(tables)])))
+        patients = _patient_splits(records, patient_shares, seeds[len(tables)])
+        tables.append(_labelled(records, _deal(rest, counts, [seed, len(tables)]), patients))
     return tables
 
 
-def _require_shares(shares: Sequence[float] | None, splits: Sequence[str]) -> None:
+def _patient_splits(records: Sequence[ScanRecord], shares: Shares, seed: int) -> dict[str, Split]:
+    if shares is None:
+        return {}
+    _require_shares(shares, PATIENT_SPLITS, "--patient-shares")
+    people = _people(records, seed, ill=True)
+    return _by_name(PATIENT_SPLITS, _deal(people, _counts(len(people), shares), seed))
+
+
+def _require_shares(shares: Shares, splits: Sequence[str], flag: str = "--shares") -> None:
     if shares is not None and not (len(shares) == len(splits) and min(shares) >= 0 and 0 < sum(shares) < math.inf):
         raise UserError(
-            f"--shares is {' '.join(f'{share:g}' for share in shares)}, but {len(splits)} numbers were expected, for "
+            f"{flag} is {' '.join(f'{share:g}' for share in shares)}, but {len(splits)} numbers were expected, for "
             f"{', '.join(splits)}. None may be negative, and one must be above 0."
         )
 
 
-def _controls(records: Sequence[ScanRecord], seed: int) -> list[_Person]:
-    """Those with no patient row, in an order that puts similar people side by side."""
+def _people(records: Sequence[ScanRecord], seed: int, ill: bool) -> list[_Person]:
+    """Those with a patient row or those with none, in an order that puts similar people side by side."""
     rows = defaultdict(list)
     for record in records:
         rows[record.participant_id].append(record)
@@ -79,7 +102,7 @@ def _controls(records: Sequence[ScanRecord], seed: int) -> list[_Person]:
             min((record.age for record in own if record.age is not None), default=None),
         )
         for name, own in rows.items()
-        if all(record.group != "patient" for record in own)
+        if any(record.group == "patient" for record in own) == ill
     ]
     return sorted(people, key=lambda p: (p.site, p.sex, p.age is None, p.age or 0, digest([seed, p.name])))
 
@@ -132,6 +155,12 @@ def _traits(people: Sequence[_Person]) -> np.ndarray:
     return traits - traits.mean(axis=0)
 
 
-def _labelled(records: Sequence[ScanRecord], hands: Sequence[Sequence[_Person]]) -> list[ScanRecord]:
-    splits = {person.name: split for split, hand in zip(SPLITS, hands, strict=False) for person in hand}
+def _by_name(splits: Sequence[Split], hands: Sequence[Sequence[_Person]]) -> dict[str, Split]:
+    return {person.name: split for split, hand in zip(splits, hands, strict=False) for person in hand}
+
+
+def _labelled(
+    records: Sequence[ScanRecord], hands: Sequence[Sequence[_Person]], patients: dict[str, Split]
+) -> list[ScanRecord]:
+    splits = _by_name(SPLITS, hands) | patients
     return [replace(record, split=splits.get(record.participant_id, "test")) for record in records]

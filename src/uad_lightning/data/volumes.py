@@ -77,10 +77,6 @@ class VolumeDataModule(CohortDataModule):
         augment = Compose(transforms).set_random_state(int(rng.integers(2**32)))
         return torch.stack([augment(image).as_tensor() for image in torch.from_numpy(cohort.images)])[:, None]
 
-    @property
-    def _ranks(self) -> int:
-        return self.trainer.world_size if self.trainer else 1
-
     def _steps_per_pass(self, stream: int) -> int:
         share = len(self._cohorts[stream]) / self._ranks
         return max(min(math.ceil(share / self.batch_size), int(share / MIN_BATCH)), 1)

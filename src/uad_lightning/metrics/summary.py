@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from uad_lightning.metrics.scans import scan_auroc
+
 Row = Mapping[str, object]
 
 
@@ -14,6 +16,7 @@ def summarise(rows: Sequence[Row], columns: Sequence[str]) -> list[dict[str, obj
     Each detector, in the order first seen, gets an overall row, then a row for each site that has a defined value.
     A row holds `detector`, `scope` ("overall" or "site"), `site`, `scans` (those with a defined value in the first
     column), and `<column>_mean` and `<column>_std` over the scans where that column is defined.
+    Where `rows` hold `scan_score` and `group`, `scan_auroc_mean` is the AU ROC of patients against controls.
     """
     summary = []
     for detector in dict.fromkeys(row["detector"] for row in rows):
@@ -27,6 +30,8 @@ def summarise(rows: Sequence[Row], columns: Sequence[str]) -> list[dict[str, obj
             }
             for column in columns:
                 line[f"{column}_mean"], line[f"{column}_std"] = mean(group, column), _deviation(group, column)
+            if "scan_score" in rows[0]:
+                line["scan_auroc_mean"] = _scan_auroc(group)
             summary.append(line)
     return summary
 
@@ -44,6 +49,11 @@ def mean(rows: Sequence[Row], column: str) -> float:
     """The mean of `column` where it is defined, or NaN if that is nowhere."""
     values = _defined(rows, column)
     return float(values.mean()) if values.size else math.nan
+
+
+def _scan_auroc(rows: Sequence[Row]) -> float:
+    patients, controls = ([row for row in rows if row.get("group") == group] for group in ("patient", "control"))
+    return scan_auroc(_defined(patients, "scan_score"), _defined(controls, "scan_score"))
 
 
 def _deviation(rows: Sequence[Row], column: str) -> float:

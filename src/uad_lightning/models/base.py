@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -45,6 +45,9 @@ class Model(LightningModule, Component, ABC):
         learning_rate: Adam's step size.
     """
 
+    supervised: ClassVar[bool] = False
+    """Whether it learns from patients too. Its data module must say the same."""
+
     def __init__(self, input_shape: tuple[int, ...], learning_rate: Positive = 1e-3) -> None:
         super().__init__()
         self.input_shape = input_shape
@@ -66,7 +69,7 @@ class Model(LightningModule, Component, ABC):
         """Raise a `UserError` if the loss cannot work on groups of this size."""
 
     def start_from(self, cohort: Cohort) -> None:
-        """See the training controls, before the optimiser is made and any checkpoint is loaded."""
+        """See the training scans, before the optimiser is made and any checkpoint is loaded."""
 
     @property
     def progress(self) -> float:

@@ -26,6 +26,7 @@ from uad_lightning.runs.sharing import Job, Worker, share
 
 CARRIED = ("disease", "severity", "defect")
 """The further columns of a table that are copied to a scan's rows."""
+VERDICT = ("flagged", "p_value", "scan_score", "threshold", "false_alarm_rate")
 
 
 class Batch:
@@ -60,13 +61,13 @@ class Batch:
         masks = [path and image_digest(path) for path in (record.lesion, record.tissue, record.healthy)]
         run = self.scorer.run
         options = [asdict(run.reader), self.register, run.config.evaluation.allow_unlike]
-        settings = [version("uad_lightning"), self.scorer.digest, options]
+        settings = [version("uad_lightning"), self.scorer.digest, options, VERDICT]
         return digest([settings, _about(record), record.age, record.sex, self.folder.scans[record.name], masks])
 
     def _is_done(self, record: ScanRecord, key: str) -> bool:
         name, folder = record.name, self.folder
         files = [folder.entry(name), folder.page(name), folder.picture(name)]
-        files += [folder.map(detector, name) for detector in self.scorer.names]
+        files += [folder.map(detector, name) for detector in self.scorer.mapped]
         return all(path.exists() for path in files) and read_json(folder.entry(name))["key"] == key
 
     def _score(self, record: ScanRecord, key: str) -> None:
@@ -82,14 +83,14 @@ class Batch:
 
         def finish(detector: str) -> dict[str, Any]:
             finding = result.findings[detector]
-            write_volume(self.folder.map(detector, record.name), finding.scores, scan.grid, scan.file_grid)
-            verdict = {
-                name: getattr(finding.verdict, name) for name in ("flagged", "p_value", "threshold", "false_alarm_rate")
-            }
+            if finding.has_map:
+                write_volume(self.folder.map(detector, record.name), finding.scores, scan.grid, scan.file_grid)
+            verdict = {name: getattr(finding.verdict, name) for name in VERDICT}
+            clusters = len(finding.clusters) if finding.has_map else None
             metrics = judge.metrics(finding) if judge else {}
             if scan.grid.is_picture:
                 verdict["max_score"] = float(finding.scores.max())
-            return {**_about(record), "detector": detector, **verdict, "clusters": len(finding.clusters), **metrics}
+            return {**_about(record), "detector": detector, **verdict, "clusters": clusters, **metrics}
 
         rows = list(thread_map(finish, result.findings))
         label_rows = [

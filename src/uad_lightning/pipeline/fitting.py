@@ -10,10 +10,10 @@ from typing import Any
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import Cohort, ScanRecord
 from uad_lightning.data.cache import cached_cohort
-from uad_lightning.detectors import Detector, ScanView
+from uad_lightning.detectors import Detector
 from uad_lightning.models import Model
-from uad_lightning.pipeline.scoring import Mapper
-from uad_lightning.postprocess import Calibration, control_levels
+from uad_lightning.pipeline.scoring import Mapper, read_view
+from uad_lightning.postprocess import Calibration
 from uad_lightning.runs import sources
 from uad_lightning.runs.config import load_detector
 from uad_lightning.runs.folder import Run, controls_in
@@ -45,7 +45,7 @@ def pairing_faults(detectors: Mapping[str, Part[Detector]], model: Model, record
         if (found := len(controls_in(records, detector.fits_on))) < detector.min_controls:
             faults.append(
                 f"the detector {name} needs at least {detector.min_controls} controls in the {detector.fits_on} split, "
-                f"and there are {found}"
+                f"and there are {found}{f'. {detector.remedy}' if detector.remedy else ''}"
             )
     return faults
 
@@ -72,15 +72,13 @@ def fit_detectors(
     controls, (witnesses, calibrating) = cache(lambda split: load(run.controls(split))), _witnesses(run)
     model, rate = weights.model.to(worker.device), run.config.evaluation.false_alarm_rate
 
-    def measure(mapper: Mapper, record: ScanRecord) -> tuple[float, tuple[float, float]]:
-        record = run.reference.adopt(record)
-        scan = run.reader.scan(record)
-        scores = mapper.map(ScanView(scan, model, run.config.seed), run.channels, run.reader.tissue(record, scan))
-        return mapper.postprocess.statistic(scores, scan.mask, scan.grid), control_levels(scores, scan.mask)
+    def measure(mapper: Mapper, record: ScanRecord) -> object:
+        view, tissue = read_view(run, model, record)
+        return mapper.measure(view, run.channels, tissue)
 
     def combine(measures: list[Any]) -> Calibration:
         statistics, levels = zip(*measures, strict=True)
-        return Calibration.of(statistics if calibrating else (), levels)
+        return Calibration.of(statistics if calibrating else (), filter(None, levels))
 
     for name, store in stores.items():
         detector = methods[name].detector.build()

@@ -30,14 +30,15 @@ class Judge:
                 self._by_label[label] = Truth(lesion, mask, labels.ignore | (labels.lesion & ~lesion))
 
     def metrics(self, finding: Finding) -> dict[str, float]:
-        values = _against(self._truth, finding)
+        values = _against(self._truth if finding.has_map else None, finding)
         if finding.expected is not None:
             values |= fidelity(self._seen.image, finding.expected, self._seen.mask, self._lesion, self._healthy)
         return values
 
     def label_metrics(self, finding: Finding) -> list[dict[str, float]]:
         """Each lesion `label` of this scan alone. The voxels of the others count as neither lesion nor healthy."""
-        return [{"label": label, **_against(truth, finding)} for label, truth in self._by_label.items()]
+        truths = self._by_label if finding.has_map else {}
+        return [{"label": label, **_against(truth, finding)} for label, truth in truths.items()]
 
 
 def _against(truth: Truth | None, finding: Finding) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """The one path from a scan to its anomaly maps and what is found in them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,11 +9,13 @@ import numpy as np
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
-from uad_lightning.core.findings import Finding
+from uad_lightning.core.findings import Finding, Verdict
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.detectors import Arrays, Detector, ScanView
 from uad_lightning.detectors.base import UNSCORED
-from uad_lightning.postprocess import Atlas, Calibration, Postprocess, describe_clusters, too_few_note
+from uad_lightning.detectors.whole_scan import ScanScore
+from uad_lightning.models import Model
+from uad_lightning.postprocess import Atlas, Calibration, Postprocess, control_levels, describe_clusters, too_few_note
 from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
@@ -28,6 +30,13 @@ def for_probabilities(calibration: Calibration) -> Calibration:
     return replace(calibration, scale=(min(start, 1 - _NARROWEST_SCALE), min(end, 1.0)))
 
 
+def read_view(run: Run, model: Model, record: ScanRecord) -> tuple[ScanView, np.ndarray | None]:
+    """A record's scan as `model` sees it, and its tissue map if it has one."""
+    record = run.reference.adopt(record)
+    scan = run.reader.scan(record)
+    return ScanView(scan, model, run.config.seed), run.reader.tissue(record, scan)
+
+
 @dataclass(frozen=True)
 class Mapper:
     """A fitted detector with its post-processing. Calibration and scoring both get their maps here."""
@@ -36,18 +45,39 @@ class Mapper:
     postprocess: Postprocess
     shards: Callable[[], Iterable[Arrays]]
 
+    @property
+    def has_map(self) -> bool:
+        return not isinstance(self.detector, ScanScore)
+
     def map(self, view: ScanView, channels: list[str], tissue: np.ndarray | None) -> np.ndarray:
         """A finite float32 map `[z, y, x]`. Voxels with no score get the map's lowest."""
-        scan, scores = view.scan, self.detector.score(view, self.shards())
-        scored = scores[scores != UNSCORED]
-        if not scored.size:
-            raise UserError(f"{scan.name}: its brain does not overlap the training controls'. Register it to them.")
-        if not np.isfinite(scored).all():
-            raise UserError(f"{scan.name}: a detector gave NaN or infinite scores. Check the scan's intensities.")
-        lowest = scored.min()
+        scan, (scores, lowest) = view.scan, self._scores(view)
         volume = np.full(scan.mask.shape, lowest, dtype=np.float32)
         volume.ravel()[view.voxels] = np.maximum(scores, lowest)
         return self.postprocess.filter(volume, scan, channels, tissue)
+
+    def whole_score(self, view: ScanView) -> float:
+        """All that a detector with no map gives."""
+        return float(self._scores(view)[0])
+
+    def measure(
+        self, view: ScanView, channels: list[str], tissue: np.ndarray | None
+    ) -> tuple[float, tuple[float, float] | None]:
+        """What calibration takes from a control: its scan score and, if there is a map, the levels for its colours."""
+        if not self.has_map:
+            return self.whole_score(view), None
+        scan, scores = view.scan, self.map(view, channels, tissue)
+        return self.postprocess.statistic(scores, scan.mask, scan.grid), control_levels(scores, scan.mask)
+
+    def _scores(self, view: ScanView) -> tuple[np.ndarray, np.floating]:
+        """The detector's scores, and the lowest that it gave."""
+        name, scores = view.scan.name, self.detector.score(view, self.shards())
+        scored = scores[scores != UNSCORED]
+        if not scored.size:
+            raise UserError(f"{name}: its brain does not overlap the training controls'. Register it to them.")
+        if not np.isfinite(scored).all():
+            raise UserError(f"{name}: a detector gave NaN or infinite scores. Check the scan's intensities.")
+        return scores, scored.min()
 
 
 class Scorer:
@@ -85,23 +115,37 @@ class Scorer:
         """The detectors whose maps are probabilities."""
         return [name for name, (mapper, _) in self._parts.items() if mapper.detector.calibrated]
 
+    @property
+    def mapped(self) -> list[str]:
+        """The detectors that give maps. The others judge a scan as a whole."""
+        whole = [name for name, (mapper, _) in self._parts.items() if not mapper.has_map]
+        return [name for name in self.names if name not in whole]
+
+    def maps(self, names: Sequence[str], record: ScanRecord) -> tuple[list[np.ndarray], Scan]:
+        """Those detectors' maps of a record, and the scan that they were made from."""
+        view, tissue = read_view(self.run, self.weights.model, record)
+        return [self._parts[name][0].map(view, self.run.channels, tissue) for name in names], view.scan
+
     def map(self, name: str, record: ScanRecord) -> tuple[np.ndarray, Scan]:
-        """One detector's map of a record, and the scan that it was made from."""
-        (mapper, _), record = self._parts[name], self.run.reference.adopt(record)
-        scan = self.run.reader.scan(record)
-        view = ScanView(scan, self.weights.model, self.run.config.seed)
-        return mapper.map(view, self.run.channels, self.run.reader.tissue(record, scan)), scan
+        (scores,), scan = self.maps([name], record)
+        return scores, scan
 
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         view, findings = ScanView(scan, self.weights.model, self.run.config.seed), {}
         for name, (mapper, calibration) in self._parts.items():
+            if not mapper.has_map:
+                findings[name] = Finding.blank(scan.mask.shape, self._verdict(mapper.whole_score(view), calibration))
+                continue
             scores = mapper.map(view, self.run.channels, tissue)
             finding = self._finding(scores, scan, mapper.postprocess, calibration)
             findings[name] = replace(finding, expected=mapper.detector.expected(view, mapper.shards()))
         return findings
 
+    def _verdict(self, scan_score: float, calibration: Calibration) -> Verdict:
+        return replace(calibration.verdict(scan_score, self._rate), scan_score=float(scan_score))
+
     def _finding(self, scores: np.ndarray, scan: Scan, postprocess: Postprocess, calibration: Calibration) -> Finding:
-        verdict = calibration.verdict(postprocess.statistic(scores, scan.mask, scan.grid), self._rate)
+        verdict = self._verdict(postprocess.statistic(scores, scan.mask, scan.grid), calibration)
         labels = postprocess.label(scores, scan.mask, scan.grid, verdict.threshold)
         regions = self._atlas.regions(labels, scores) if self._atlas else None
         return Finding(

@@ -39,6 +39,7 @@ THRESHOLD_TITLES = {
     "lesion_precision": "Clusters on lesions",
     "false_clusters": "False clusters per scan",
 }
+SCAN_TITLES = {"scan_auroc": "Scan AU ROC"}
 POOLED_TITLES = VOXEL_TITLES | {"image_auroc": "Image AU ROC"}
 FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
 
@@ -51,10 +52,9 @@ def score_and_report(
     scorer: Scorer, records: Sequence[ScanRecord], folder: ResultsFolder, worker: Worker, register: bool = False
 ) -> Results:
     """All workers score scans and write their pages. Rank zero then writes the tables and the cohort page."""
-    model = scorer.run.config.model.kind.__name__
 
     def present(result: ScanResult) -> None:
-        write_patient_page(folder.page(result.record.name), result, model, f"../{PAGE}")
+        write_patient_page(folder.page(result.record.name), result, scorer.title, f"../{PAGE}")
         with atomic(folder.picture(result.record.name)) as draft:
             preview(result).save(draft, compress_level=3)
 
@@ -66,7 +66,7 @@ def score_and_report(
         folder.write(results)
         if scorer.note:
             log.warning("%s", scorer.note)
-        _write_cohort_page(scorer, model, results, folder)
+        _write_cohort_page(scorer, results, folder)
     done = len(records) - len(faults)
     raise_faults(
         f"The input ({done} of {len(records)} scans are scored in {folder.path})" if done else "The input", faults
@@ -74,7 +74,7 @@ def score_and_report(
     return results
 
 
-def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: ResultsFolder) -> None:
+def _write_cohort_page(scorer: Scorer, results: Results, folder: ResultsFolder) -> None:
     main = [row for row in results.rows if row["detector"] == scorer.names[0]]
     cards: list[dict[str, Any]] = []
     for row in sorted(main, key=lambda row: (row["group"] == "control", row["p_value"] or 1)):
@@ -90,9 +90,10 @@ def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: Res
 
     page = render(
         "cohort.html",
-        model=model,
-        channels=scorer.run.channels,
+        model=scorer.title,
+        channels=scorer.channels,
         detector=scorer.names[0],
+        unmapped=[name for name in scorer.names if name not in scorer.mapped],
         rate=scorer.run.config.evaluation.false_alarm_rate,
         note=scorer.note,
         cards=cards,
@@ -101,6 +102,7 @@ def _write_cohort_page(scorer: Scorer, model: str, results: Results, folder: Res
         summary=summary("overall", "site"),
         by_label=summary("label", "label_site"),
         pooled=summary("pooled", "pooled_defect"),
+        scan_titles=SCAN_TITLES,
         pooled_titles=POOLED_TITLES,
         voxel_titles=VOXEL_TITLES,
         fidelity_titles=FIDELITY_TITLES | ({} if folder.pictures else {"healthiness": "Healthiness"}),

@@ -108,7 +108,7 @@ def _detector(finding: Finding, box: tuple[slice, ...], brain: np.ndarray) -> di
     low, high = map(float, finding.scale)
     if high <= low:
         high = low + 1e-3 * (abs(low) or 1)
-    threshold = finding.verdict.threshold
+    threshold = finding.verdict.threshold if finding.has_map else None
     threshold = float(threshold) if threshold is not None and np.isfinite(threshold) else None
     marks = [low, high] if threshold is None else [low, high, threshold]
     start, stop = min(marks), max(marks)

@@ -8,30 +8,37 @@ from pathlib import Path
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.splits import MIN_CALIBRATION, SPLITS, assign_folds, assign_splits
+from uad_lightning.data.splits import MIN_CALIBRATION, SPLITS, Shares, assign_folds, assign_splits
 from uad_lightning.data.table import read_unsplit, write_new_tables
 
 
 def split(
-    table: str | Path, out: str | Path, folds: int | None = None, seed: int = 0, shares: Sequence[float] | None = None
+    table: str | Path,
+    out: str | Path,
+    folds: int | None = None,
+    seed: int = 0,
+    shares: Sequence[float] | None = None,
+    patient_shares: Sequence[float] | None = None,
 ) -> Path | list[Path]:
-    """Split a table by participant, balanced on age, sex and site. Patients are tested.
+    """Split a table by participant, balanced on age, sex and site. By default, patients are tested.
 
     Args:
         table: The subjects table. A split that it already has is replaced.
         out: The table to write.
         folds: Write this many tables, named after `out`, so that each control is tested exactly once.
         seed: Chooses the split.
-        shares: The controls' proportions in train, val, calibration and test. With folds, only the first three.
+        shares: The controls' proportions in train, val, calibration and test. With folds, only the first three:
+            a fourth makes each fold a split of its own, so that their tests overlap.
             Without folds, three numbers keep the table's own test rows, and divide the others.
+        patient_shares: The patients' proportions in train, val and test, for the supervised rivals.
     """
     records, out = read_unsplit(Path(table)), Path(out)
     if folds is None and shares is not None and len(shares) == len(SPLITS) - 1:
-        tables = {out: _around_tests(Path(table), records, seed, shares)}
+        tables = {out: _around_tests(Path(table), records, seed, shares, patient_shares)}
     elif folds is None:
-        tables = {out: assign_splits(records, seed, shares)}
+        tables = {out: assign_splits(records, seed, shares, patient_shares)}
     else:
-        parts = enumerate(assign_folds(records, folds, seed, shares), start=1)
+        parts = enumerate(assign_folds(records, folds, seed, shares, patient_shares), start=1)
         tables = {out.parent / f"{out.stem}_fold-{number}{out.suffix}": part for number, part in parts}
     write_new_tables(tables)
     if records[0].group is None:
@@ -45,11 +52,14 @@ def split(
     return out if folds is None else list(tables)
 
 
-def _around_tests(table: Path, records: Sequence[ScanRecord], seed: int, shares: Sequence[float]) -> list[ScanRecord]:
+def _around_tests(
+    table: Path, records: Sequence[ScanRecord], seed: int, shares: Sequence[float], patient_shares: Shares
+) -> list[ScanRecord]:
     tested = {record.participant_id for record in read_unsplit(table, ignored=()) if record.split == "test"}
     if not tested:
         raise UserError(f"--shares is three numbers, which keeps a table's test rows, but {table} has none. Give four.")
-    others = iter(assign_splits([one for one in records if one.participant_id not in tested], seed, [*shares, 0]))
+    untested = [one for one in records if one.participant_id not in tested]
+    others = iter(assign_splits(untested, seed, [*shares, 0], patient_shares))
     return [replace(one, split="test") if one.participant_id in tested else next(others) for one in records]
 
 

@@ -20,9 +20,9 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, own_reference, training_faults
+from uad_lightning.data.checks import check_scans, misplaced_patients, own_reference, training_faults
 from uad_lightning.data.module import CohortDataModule
-from uad_lightning.data.splits import assign_splits
+from uad_lightning.data.splits import SUPERVISED_SHARES, assign_splits
 from uad_lightning.data.table import read_table
 from uad_lightning.models import Model
 from uad_lightning.models.fixed import FixedModel
@@ -35,6 +35,7 @@ from uad_lightning.runs.sharing import exclusive, launch
 from uad_lightning.runs.weights import build_model, read_checkpoint, store_fixed
 
 MAX_BRAIN_MM3 = 3e6
+LABELLED = "uad_lightning.data.LabelledDataModule"
 NEEDLESS_WARNINGS = (
     ".*does not have many workers",  # a batch is one indexed read, which worker processes would only slow
     ".*smaller than the logging interval",  # each validation logs the steps before it
@@ -52,6 +53,7 @@ def train(
 ) -> Path:
     """Train on a table's healthy controls, fit the detectors, and return the run folder.
 
+    Only a supervised rival learns from patients too.
     Repeating the call resumes from the last checkpoint, and does nothing once the run is finished.
 
     Args:
@@ -72,7 +74,7 @@ def train_config(config: Config, out: Path, trust: bool, checked_grid: Grid | No
     data = config.data.build()
     records = read_table(data.subjects, data.channels)
     if records[0].split is None:
-        records = assign_splits(records, config.seed)
+        records = assign_splits(records, config.seed, patient_shares=SUPERVISED_SHARES if data.supervised else None)
 
     earlier = Run.earlier(out, config, records, trust)
     if (grid := earlier.grid if earlier else checked_grid) is None:
@@ -95,7 +97,8 @@ def check_cohort(config: Config, records: Sequence[ScanRecord], checked_grid: Gr
 
     With `checked_grid`, the same scans have passed under another split, and are not read again.
     """
-    data, faults = config.data.build(), training_faults(records)
+    data = config.data.build()
+    faults = training_faults(records, data.allow_patients)
     if not controls_in(records, "train") and not faults:
         faults.append("there is no control in the train split. Training needs rows with split train and group control.")
     if checked_grid is not None:
@@ -116,10 +119,28 @@ def check_cohort(config: Config, records: Sequence[ScanRecord], checked_grid: Gr
 
 def check_method(config: Config, records: Sequence[ScanRecord], grid: Grid) -> None:
     """Refuse a model or detector that cannot work on this cohort, and fetch what the model needs."""
-    model = build_model(config, len(records[0].channels), grid)
-    model.check_group_size(config.data.build().samples_per_group(len(controls_in(records, "train"))))
-    raise_faults("This config cannot train on this table", pairing_faults(config.detectors, model, records))
+    model, data = build_model(config, len(records[0].channels), grid), config.data.build()
+    faults = [*_supervision_faults(model, data, records), *pairing_faults(config.detectors, model, records)]
+    raise_faults("This config cannot train on this table", faults)
+    model.check_group_size(data.samples_per_group(len(controls_in(records, "train"))))
     model.prepare_data()
+
+
+def _supervision_faults(model: Model, data: CohortDataModule, records: Sequence[ScanRecord]) -> list[str]:
+    """A study checks its table for one of its methods, but whether patients may be in `train` depends on each."""
+    if model.supervised != data.supervised:
+        learns, remedy = ("patients too", "Set") if model.supervised else ("controls only", "Do not set")
+        return [f"{type(model).__name__} learns from {learns}. {remedy} data.class_path to {LABELLED}."]
+    if model.supervised and "patient" not in _groups(data.learns_from(records, "train")):
+        return [
+            "it is supervised, but there is no patient in the train split. Put some there, such as with "
+            f"`uad split TABLE --patient-shares {' '.join(map(str, SUPERVISED_SHARES))} --out NEW_TABLE`."
+        ]
+    return misplaced_patients(records, data.allow_patients)
+
+
+def _groups(records: Sequence[ScanRecord]) -> set[str]:
+    return {record.group for record in records if record.group}
 
 
 def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
@@ -127,7 +148,7 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
     torch.manual_seed(config.seed)
     model, data = build_model(config, len(run.channels), run.grid), config.data.build()
     with cohort_loader(run, run.path) as load, Tracker(config, run.path, run_id, run_id) as tracker:
-        training, validation = controls_in(records, "train"), controls_in(records, "val")
+        training, validation = data.learns_from(records, "train"), data.learns_from(records, "val")
         run.reference  # noqa: B018 - stored now, so that any checkpoint can be evaluated
         detection = Detection(run, load, tracker)
         if isinstance(model, FixedModel):
@@ -136,9 +157,11 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
             store_fixed(run, model)
             detection.detect(worker)
             return
-        if not validation:
-            log.info("There is no control in the val split, so the best weights are chosen on the training controls.")
-        data.use(load(training), load(validation or training), config.seed)
+        if lacking := sorted(_groups(training) - _groups(validation)):
+            log.info(
+                "There is no %s in the val split, so the best weights are chosen on the training scans.", lacking[0]
+            )
+        data.use(load(training), load(training if lacking else validation), config.seed)
         _optimise(run, model, data, detection, tracker)
 
 
