@@ -1,13 +1,12 @@
 """The files of a scan-level study: its tables, its figure, and the page that holds them."""
 
-import base64
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -18,10 +17,11 @@ from uad_lightning.metrics.curves import ABSCISSAS, CURVES
 from uad_lightning.pipeline.abnormal_shares import SCORE
 from uad_lightning.pipeline.scan_level import ScanStudy
 from uad_lightning.postprocess.parcellation import BRAIN
-from uad_lightning.reports.comparison_figures import DASHES, DPI, STYLE, WIDTH
-from uad_lightning.reports.pages import render
+from uad_lightning.reports.comparison_figures import DASHES, DPI, FONTS, WIDTH
+from uad_lightning.reports.figures import save_figures
+from uad_lightning.reports.pages import PAGE, render
 
-PAGE, FIGURE = "report.html", "figure"
+FIGURE = "figure"
 TABLES = ("summary", "folds", "scans", "thresholds", "roc")
 OUTPUTS = (PAGE, *(f"{name}.tsv" for name in TABLES), f"{FIGURE}.png", f"{FIGURE}.pdf")
 MAX_DRAWN, LABEL_LENGTH = 20, 32
@@ -41,10 +41,7 @@ def write_scan_study(folder: Path, study: ScanStudy, notes: Sequence[str]) -> No
         if rows:
             write_tsv(folder / f"{name}.tsv", rows)
     drawn = _drawn_regions(study)
-    with rc_context(STYLE):
-        figure = _figure(study, drawn)
-        figure.savefig(folder / f"{FIGURE}.png", dpi=DPI)
-        figure.savefig(folder / f"{FIGURE}.pdf", metadata={"CreationDate": None})
+    figures = save_figures(folder, ((name, _figure(study, drawn)) for name in [FIGURE]), DPI, FONTS, pdf=True)
     brain = [study.summary[name, BRAIN] for name in study.names]
     page = render(
         "scan_study.html",
@@ -54,7 +51,7 @@ def write_scan_study(folder: Path, study: ScanStudy, notes: Sequence[str]) -> No
         mapped=[row["name"] for row in brain if row["measure"] != SCORE],
         sizes={group: sorted({line[group] for line in study.folds}) for group in ("patients", "controls")},
         drawn=len(drawn),
-        figure=base64.b64encode((folder / f"{FIGURE}.png").read_bytes()).decode(),
+        figure=figures[FIGURE],
     )
     write_text(folder / PAGE, page)
 

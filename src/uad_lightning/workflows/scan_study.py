@@ -15,7 +15,8 @@ from uad_lightning.pipeline.evaluations import Evaluation
 from uad_lightning.pipeline.pairing import listed, require_paired
 from uad_lightning.pipeline.regions import RegionSource
 from uad_lightning.pipeline.scan_level import Outcome, ScanStudy
-from uad_lightning.reports.scan_study import OUTPUTS, PAGE, write_scan_study
+from uad_lightning.reports.pages import PAGE
+from uad_lightning.reports.scan_study import OUTPUTS, write_scan_study
 
 FAR_FROM_SHARE = 2
 """By this factor, a marked share is no longer about the one that was asked for."""
