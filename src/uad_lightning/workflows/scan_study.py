@@ -95,8 +95,8 @@ def _measurers(rows: Sequence[Contender], controls: str, trust: bool) -> dict[Ev
 def _cautions(study: ScanStudy, trials: Sequence[Trial], rows: Sequence[Contender]) -> Iterator[str]:
     if absent := Counter(trial.method for trial in trials if not trial.evaluation):
         yield (
-            f"{absent.total()} of {len(trials)} runs gave no results, so {listed(absent)} may lack folds, and test "
-            "other participants than the rest."
+            f"{absent.total()} of {len(trials)} runs gave no results, and are left out: those of {listed(absent)}. "
+            "A row that lacks a fold is over other participants than the rest."
         )
     if any(record.split == "val" for row in rows for one in row.evaluations for record in one.records.values()):
         yield "These are validation scans, on which the weights were chosen. They are no fair test."
