@@ -50,7 +50,7 @@ class BestAndLast(Checkpoint):
         trainer.strategy.checkpoint_io = CheckpointFiles()
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        """Close its epoch. Under `max_steps`, Lightning would end that again, with no validation, and count it twice."""
+        """Close its epoch. Under `max_steps`, Lightning would end that again, unvalidated, and count it twice."""
         loop = checkpoint["loops"]["fit_loop"]
         for counts in loop["epoch_progress"].values():
             counts["completed"] = counts["processed"]
