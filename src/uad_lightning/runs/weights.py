@@ -14,12 +14,18 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.models import Model
 from uad_lightning.models.fixed import FixedModel
 from uad_lightning.runs.config import Config
+from uad_lightning.runs.feeding import check_feeding
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import lock
 
 
 def build_model(config: Config, channels: int, grid: Grid) -> Model:
     """An untrained model, sized for `channels` columns of scans on `grid`. A config that cannot use them is refused."""
+    check_feeding(config.model, config.data)
+    return _sized(config, channels, grid)
+
+
+def _sized(config: Config, channels: int, grid: Grid) -> Model:
     config.postprocess.check(grid)
     shape = config.data.build().input_shape(grid.colours or channels, grid)
     if grid.is_picture and len(shape) > 3 and not issubclass(config.model.kind, FixedModel):
@@ -63,7 +69,7 @@ class Weights:
     @classmethod
     def load(cls, run: Run, checkpoint: Path) -> Self:
         state = read_checkpoint(checkpoint)["state_dict"]
-        model = build_model(run.config, len(run.channels), run.grid)
+        model = _sized(run.config, len(run.channels), run.grid)
         try:
             model.load_state_dict(state)
         except RuntimeError as error:
