@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from monai.metrics.regression import compute_ms_ssim
 from scipy import ndimage, special, stats
 from torch.autograd.functional import jacobian
 from vae.tiny import started
@@ -217,6 +218,16 @@ def test_ms_ssim_is_the_product_over_scales_times_the_voxel_count():
     expected = volume.numel() * (1 - similarity) + 0.25 * (volume - rebuilt).abs().sum().item() / 0.5
     found = models.StructuralDissimilarity(l1_weight=0.25)(Pass(volume, None, rebuilt[None], None, model.backbone))
     assert found.item() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(("window", "scales"), [(3, 3), (4, 2), (5, 1)])
+def test_ms_ssim_and_its_gradient_are_monais(window, scales):
+    part, volumes = models.StructuralDissimilarity(window, scales), torch.rand(3, 2, 13, 14, 17)
+    rebuilt = (0.7 * volumes + 0.2 * torch.rand_like(volumes)).requires_grad_()
+    ours = part.similarity(rebuilt, volumes)
+    theirs = compute_ms_ssim(rebuilt, volumes, 3, kernel_size=window, weights=part.weights)[:, 0]
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0)
+    torch.testing.assert_close(*(torch.autograd.grad(v.sum(), rebuilt) for v in (ours, theirs)), rtol=1e-3, atol=1e-7)
 
 
 def play(name):

@@ -17,6 +17,7 @@ from uad_lightning.core.records import Cohort
 from uad_lightning.models.base import Model
 from uad_lightning.networks import timm_weights
 from uad_lightning.networks.frozen_resnet import LAYOUTS, FrozenResNet
+from uad_lightning.networks.layers import exact_convolutions
 
 DEFAULT_TAG = "a1_in1k"
 PIXELS_PER_PASS = {"cpu": 2**17, "cuda": 2**22}
@@ -88,8 +89,7 @@ class BackboneModel(Model):
     def in_passes(self, function: Callable[[Tensor], Tensor], slices: np.ndarray) -> Tensor:
         """`function` of `slices` `[n, channels, y, x]`, a few at a time, on the model's device."""
         count = max(PIXELS_PER_PASS[self.device.type] // math.prod(self._zoomed), 1)
-        # TF32 would make a GPU's features differ from a CPU's by more than some vary between controls.
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.no_grad(), exact_convolutions():
             parts = (torch.tensor(slices[at : at + count], device=self.device) for at in range(0, len(slices), count))
             return torch.cat([function(part) for part in parts])
 

@@ -12,6 +12,7 @@ from uad_lightning.core.settings import Weight
 from uad_lightning.models.base import Losses, Model
 from uad_lightning.networks.banded import run_on_patches
 from uad_lightning.networks.dense import encode_densely
+from uad_lightning.networks.layers import exact_convolutions
 from uad_lightning.networks.patch import USUAL_SIZE, ConvSiamNew1, PatchArchitecture
 
 VOXELS_PER_PASS = 2**21
@@ -79,8 +80,7 @@ class PatchAutoEncoder(Model):
 
     @torch.no_grad()
     def encode(self, image: np.ndarray, region: Region) -> Tensor:
-        # TF32 would make a GPU's latents differ from a CPU's by more than some voxels vary between controls.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_convolutions():
             slabs = [self._encode_slab(image, slab) for slab in region.slabs(VOXELS_PER_PASS)]
         return torch.cat(slabs) if len(slabs) > 1 else slabs[0]
 
@@ -88,13 +88,13 @@ class PatchAutoEncoder(Model):
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
         centre = self.patch_size**self.dims // 2
         count = max(PATCHES_PER_DECODE[self.device.type] * USUAL_SIZE**2 // self.patch_size**self.dims, 1)
-        return torch.cat(
-            [
+        with exact_convolutions():
+            parts = [
                 run_on_patches(self.decoder, codes).flatten(2)[:, : self.image_channels, centre].clone()
                 for slab in region.slabs(LATENTS_PER_RECONSTRUCTION // self.latent_size)
                 for codes in self.encode(image, slab).unflatten(1, self._code_shape).split(count)
             ]
-        )
+        return torch.cat(parts)
 
     def _encode_slab(self, image: np.ndarray, slab: Region) -> Tensor:
         """Only the slab and its margin are read. Beyond the image's edge, patches hold zeros, as in training."""

@@ -16,7 +16,7 @@ from uad_lightning.core.geometry import Region
 from uad_lightning.core.settings import Share
 from uad_lightning.models.base import Losses, Model
 from uad_lightning.models.cooldown import agreed_progress, cool_down
-from uad_lightning.networks.layers import MIN_MIXED_SIDE, full_precision
+from uad_lightning.networks.layers import MIN_MIXED_SIDE, exact_convolutions, full_precision
 from uad_lightning.networks.slices import SliceNetwork, warm_batch_norms
 from uad_lightning.networks.volume import Widths
 
@@ -72,7 +72,7 @@ class SliceModel(Model):
         """`[voxels, d]` from `compute`, which turns whole slices into `[n, d, y, x]` and may leave the padding on."""
         depth, *plane = region.box
         slices, step, found = image[:, depth].swapaxes(0, 1), max(PIXELS_PER_PASS // image[0, 0].size, 1), []
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_convolutions():
             for start in range(0, len(slices), step):
                 values = compute(torch.tensor(slices[start : start + step], dtype=torch.float32, device=self.device))
                 mask = torch.tensor(region.mask[start : start + step], device=self.device)

@@ -90,7 +90,7 @@ class StructuredAutoEncoder(PatchAutoEncoder):
         if self.ocsvm_weight is not None:
             expander = self._current_expander()
             hinge = ocsvm_hinge(latents, self.nu, expander, self.standardize)
-            svm = {"hinge": hinge.loss.mean(), **hinge.diagnostics}
+            svm = {"hinge": hinge.mean, **hinge.diagnostics}
             if self.final_expander is not None:
                 svm["expander"] = latents.new_full((), expander)
             terms["ocsvm"] = self.ocsvm_weight * svm["hinge"]

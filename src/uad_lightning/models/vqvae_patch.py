@@ -14,6 +14,7 @@ from uad_lightning.models.patch import PATCHES_PER_DECODE, PatchAutoEncoder
 from uad_lightning.models.restoration import Codes, RestoringModel
 from uad_lightning.networks.banded import run_on_patches
 from uad_lightning.networks.codebook import Codebook
+from uad_lightning.networks.layers import exact_convolutions
 from uad_lightning.networks.patch import USUAL_SIZE
 
 LATENTS_PER_PASS = 2**25
@@ -89,4 +90,5 @@ class QuantizedPatchAutoEncoder(RestoringModel, PatchAutoEncoder):
     def _centres(self, vectors: Tensor) -> Tensor:
         centre = slice(self.patch_size // 2 - self.tile // 2, self.patch_size // 2 + self.tile // 2 + 1)
         parts = vectors.split(max(PATCHES_PER_DECODE[self.device.type] * USUAL_SIZE**2 // self.patch_size**2, 1))
-        return torch.cat([self.decode(part)[..., centre, centre].clone() for part in parts])
+        with exact_convolutions():
+            return torch.cat([self.decode(part)[..., centre, centre].clone() for part in parts])

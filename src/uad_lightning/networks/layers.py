@@ -1,6 +1,7 @@
 """Layers of the volume networks. Each has the weights, values and gradients of the torch layer that it extends."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import torch
 from einops import rearrange
@@ -15,6 +16,11 @@ corrupts memory, without an error (seen in torch 2.13). The folded layers' unpad
 def full_precision(values: Tensor) -> torch.autocast:
     """A context that turns mixed precision off on the device of `values`."""
     return torch.autocast(values.device.type, enabled=False)
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """A context for scoring. TF32 would make a GPU's values differ from a CPU's by more than some controls differ."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 
 
 class Dense(nn.Linear):

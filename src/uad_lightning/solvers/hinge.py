@@ -20,7 +20,9 @@ _DIAGNOSTICS = ("support_share", "outside_share", "rho")
 
 @dataclass(frozen=True, eq=False)
 class HingeResult:
-    """`loss` is `[groups, n − n//2]`. The `diagnostics` are detached scalars, each a mean over the groups:
+    """`loss` is `[groups, n − n//2]`. Train on its `mean`, whose gradient needs nothing more from a GPU.
+
+    The `diagnostics` are detached scalars, each a mean over the groups:
 
     - `support_share`: of the first half, the share with α > 0;
     - `outside_share`: of the second half, the share with a loss;
@@ -28,6 +30,7 @@ class HingeResult:
     """
 
     loss: Tensor
+    mean: Tensor
     diagnostics: dict[str, Tensor]
 
 
@@ -50,18 +53,18 @@ def ocsvm_hinge(latents: Tensor, nu: float, expander: float = 1.0, standardize: 
     smo.check_nu(nu)
     if not 0 <= expander <= 1:
         raise ValueError(f"expander must lie in [0, 1], but is {expander}.")
-    packed = _Hinge.apply(latents, float(nu), float(expander), standardize)
+    packed, mean = _Hinge.apply(latents, float(nu), float(expander), standardize)
     count = len(_DIAGNOSTICS)
     diagnostics = dict(zip(_DIAGNOSTICS, packed.detach()[:count].clone(), strict=True))
-    return HingeResult(packed[count:].view(len(latents), -1), diagnostics)
+    return HingeResult(packed[count:].view(len(latents), -1), mean, diagnostics)
 
 
 class _Hinge(torch.autograd.Function):
-    """Returns the diagnostics and then the losses in one vector, so that one transfer takes them to a GPU."""
+    """Returns the diagnostics and then the losses in one vector, so that one copy takes them to a GPU; and the mean."""
 
     @staticmethod
     @np.errstate(invalid="ignore", over="ignore")
-    def forward(ctx: Any, latents: Tensor, nu: float, expander: float, standardize: bool) -> Tensor:
+    def forward(ctx: Any, latents: Tensor, nu: float, expander: float, standardize: bool) -> tuple[Tensor, Tensor]:
         groups, n, d = latents.shape
         h, dtype = n // 2, torch.promote_types(latents.dtype, torch.float32)
         points = np.array(latents.detach().cpu().to(dtype).numpy(), np.float64, order="C")
@@ -82,34 +85,47 @@ class _Hinge(torch.autograd.Function):
         smo.check_converged(gaps)
 
         ctx.points, ctx.found, ctx.outside = points, found, margins > 0
-        ctx.expander, ctx.dtype = expander, latents.dtype
+        ctx.expander, ctx.dtype, ctx.tolerance = expander, latents.dtype, _TOLERANCES[dtype]
+        ctx.set_materialize_grads(False)
         diagnostics = [(found.weights > 0).mean(), ctx.outside.mean(), rho.mean()]
-        return torch.from_numpy(np.concatenate([diagnostics, np.maximum(margins, 0).ravel()])).to(latents.device, dtype)
+        values = torch.from_numpy(np.concatenate([diagnostics, np.maximum(margins, 0).ravel()]))
+        packed = values.to(latents.device, dtype, non_blocking=True)
+        return packed, packed[len(diagnostics) :].mean()
 
     @staticmethod
     @once_differentiable
-    @np.errstate(invalid="ignore", over="ignore")
-    def backward(ctx: Any, packed: Tensor) -> tuple[Tensor, None, None, None]:
-        points, found = ctx.points, ctx.found
-        groups, n, d = points.shape
-        h = n // 2
-        upstream = packed.cpu().numpy()[len(_DIAGNOSTICS) :].astype(np.float64).reshape(groups, -1) * ctx.outside
-        pulls = np.concatenate([upstream.sum(1, keepdims=True) * found.shares, -upstream], axis=1)
+    def backward(ctx: Any, packed: Tensor | None, mean: Tensor | None) -> tuple[Tensor | None, None, None, None]:
+        parts = []
+        if packed is not None:
+            weights = packed.cpu().numpy()[len(_DIAGNOSTICS) :].astype(np.float64).reshape(ctx.outside.shape)
+            parts.append(_gradient(ctx, weights).to(packed, non_blocking=True))
+        if mean is not None:
+            parts.append(mean * _gradient(ctx, 1 / ctx.outside.size).to(mean, non_blocking=True))
+        return sum(parts[1:], parts[0]).to(ctx.dtype) if parts else None, None, None, None
 
-        most = max(1, np.count_nonzero(found.shares, axis=1).max())
-        memory = scratch(d, n), scratch(most, n), np.empty((most, most)), np.empty(most, np.intp)
-        gradient = np.zeros_like(points)
-        # The solver has not settled α along directions that are flatter than its tolerance, so that is the ridge.
-        implicit.backward(points, found, _TOLERANCES[packed.dtype], *memory, pulls, gradient)
 
-        if ctx.variance is not None:  # the mean has no gradient, as distances do not depend on it
-            stretch = np.einsum("gnd,gnd->gd", gradient, points)[:, None] * (ctx.variance > MIN_VARIANCE)
-            gradient[:, :h] -= stretch / h * points[:, :h]
-            gradient *= _inverse_deviation(ctx.variance)
-        gradient[:, :h] *= ctx.expander
-        gradient[:, h:] *= 1 - ctx.expander
-        gradient[np.isnan(found.gamma)] = np.nan
-        return torch.from_numpy(gradient).to(packed.device, ctx.dtype), None, None, None
+@np.errstate(invalid="ignore", over="ignore")
+def _gradient(ctx: Any, weights: np.ndarray | float) -> Tensor:
+    """That of the losses' weighted sum, with respect to the latents. It is on the CPU."""
+    points, found = ctx.points, ctx.found
+    _, n, d = points.shape
+    h, upstream = n // 2, weights * ctx.outside
+    pulls = np.concatenate([upstream.sum(1, keepdims=True) * found.shares, -upstream], axis=1)
+
+    most = max(1, np.count_nonzero(found.shares, axis=1).max())
+    memory = scratch(d, n), scratch(most, n), np.empty((most, most)), np.empty(most, np.intp)
+    gradient = np.zeros_like(points)
+    # The solver has not settled α along directions that are flatter than its tolerance, so that is the ridge.
+    implicit.backward(points, found, ctx.tolerance, *memory, pulls, gradient)
+
+    if ctx.variance is not None:  # the mean has no gradient, as distances do not depend on it
+        stretch = np.einsum("gnd,gnd->gd", gradient, points)[:, None] * (ctx.variance > MIN_VARIANCE)
+        gradient[:, :h] -= stretch / h * points[:, :h]
+        gradient *= _inverse_deviation(ctx.variance)
+    gradient[:, :h] *= ctx.expander
+    gradient[:, h:] *= 1 - ctx.expander
+    gradient[np.isnan(found.gamma)] = np.nan
+    return torch.from_numpy(gradient)
 
 
 def _inverse_deviation(variance: np.ndarray) -> np.ndarray:

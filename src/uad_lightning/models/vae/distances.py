@@ -1,9 +1,10 @@
 """Reconstruction terms. Each is summed over voxels, as the weights of the other terms assume."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Annotated
 
-from monai.metrics.regression import compute_ms_ssim
+import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
@@ -13,6 +14,7 @@ from uad_lightning.models.vae.parts import LossPart, Pass
 
 SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 """The exponents of Wang et al. (2003), finest scale first."""
+WINDOW_SIGMA, LUMINANCE_FLOOR, CONTRAST_FLOOR = 1.5, 0.01**2, 0.03**2
 
 
 class Distance(LossPart, ABC):
@@ -48,17 +50,44 @@ class StructuralDissimilarity(Distance):
         l1_weight: Weight = 1.0,
     ) -> None:
         super().__init__()
-        self.window, self.l1_weight = window, l1_weight
+        bell = [math.exp(-(((at - (window - 1) / 2) / WINDOW_SIGMA) ** 2) / 2) for at in range(window)]
+        self.window, self.l1_weight = [height / sum(bell) for height in bell], l1_weight
         self.weights = [weight / sum(SCALE_WEIGHTS[:scales]) for weight in SCALE_WEIGHTS[:scales]]
-        self.min_side = window * max(2 ** (scales - 1), (scales - 1) ** 2)  # The second bound is MONAI's.
+        self.min_side = window * max(2 ** (scales - 1), (scales - 1) ** 2)  # as in MONAI
 
     def forward(self, step: Pass) -> Tensor:
         padding = [amount for side in step.volumes.shape[:1:-1] for amount in (0, max(self.min_side - side, 0))]
         pair = (step.rebuilt, step.volumes.expand_as(step.rebuilt))
         rebuilt, volumes = (functional.pad(each.flatten(0, 1), padding) for each in pair)
-        similarity = compute_ms_ssim(rebuilt, volumes, 3, kernel_size=self.window, weights=self.weights)
-        structure = step.volumes[0].numel() * (1 - similarity.view(step.rebuilt.shape[:2]))
+        structure = step.volumes[0].numel() * (1 - self.similarity(rebuilt, volumes).view(step.rebuilt.shape[:2]))
         return structure + self.l1_weight * residuals(step).abs().flatten(2).sum(-1)
+
+    def similarity(self, first: Tensor, second: Tensor) -> Tensor:
+        """MS-SSIM `[n]` of `[n, channels, z, y, x]`, as MONAI's `compute_ms_ssim` gives it.
+
+        On a GPU that one waits for the host several times, and its TF32 convolutions lose the local variances.
+        """
+        product = first.new_ones(len(first))
+        for scale, weight in enumerate(self.weights):
+            if scale:
+                first, second = functional.avg_pool3d(first, 2), functional.avg_pool3d(second, 2)
+            mean, other = self._local_mean(first), self._local_mean(second)
+            cross, squares = 2 * mean * other, mean.square() + other.square()
+            variances = self._local_mean(first.square() + second.square()) - squares
+            values = (2 * self._local_mean(first * second) - cross + CONTRAST_FLOOR) / (variances + CONTRAST_FLOOR)
+            if scale == len(self.weights) - 1:
+                values = values * (cross + LUMINANCE_FLOOR) / (squares + LUMINANCE_FLOOR)
+            product = product * values.flatten(1).mean(1).relu() ** weight
+        return product
+
+    def _local_mean(self, volumes: Tensor) -> Tensor:
+        for axis in (2, 3, 4):
+            length = volumes.shape[axis] - len(self.window) + 1
+            total = self.window[0] * volumes.narrow(axis, 0, length)
+            for start, share in enumerate(self.window[1:], start=1):
+                total = torch.add(total, volumes.narrow(axis, start, length), alpha=share)
+            volumes = total
+        return volumes
 
 
 def residuals(step: Pass) -> Tensor:

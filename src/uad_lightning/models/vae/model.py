@@ -21,7 +21,7 @@ from uad_lightning.models.vae.priors import Prior, StandardPrior, VampPrior
 from uad_lightning.models.vae.reductions import Reduction
 from uad_lightning.models.vae.regularisers import KLDivergence, Regulariser
 from uad_lightning.networks.backbone import Backbone
-from uad_lightning.networks.layers import full_precision
+from uad_lightning.networks.layers import exact_convolutions, full_precision
 from uad_lightning.networks.volume import StridedVolumeNetwork, VolumeArchitecture
 
 MOMENTUM = 0.1
@@ -128,7 +128,7 @@ class VolumeAutoEncoder(Model):
     @torch.no_grad()
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
         volume = torch.tensor(image, dtype=torch.float32, device=self.device)
-        with full_precision(volume), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with full_precision(volume), exact_convolutions():
             rebuilt = self(volume[None])[0]
         return rebuilt[:, *region.box][:, torch.tensor(region.mask, device=self.device)].T
 

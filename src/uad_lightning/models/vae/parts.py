@@ -3,9 +3,10 @@
 Shapes use `n` for the volumes of a batch, `samples` for the latents drawn for each, and `d` for the latent size.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 from torch.distributions import Distribution, Independent, Normal
 
 from uad_lightning.core.settings import Component
@@ -56,6 +57,12 @@ class Pass:
     backbone: Backbone
 
 
+class _Normal(Normal):
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """The same draws as torch's, which first reads the deviations back from a GPU to check them."""
+        return self.rsample(Size(sample_shape)).detach()
+
+
 def diagonal_gaussian(mean: Tensor, deviation: Tensor) -> Independent:
     """Over the last axis. It checks no values: that would make a GPU wait, and the loss is checked anyway."""
-    return Independent(Normal(mean, deviation, validate_args=False), 1, validate_args=False)
+    return Independent(_Normal(mean, deviation, validate_args=False), 1, validate_args=False)

@@ -156,7 +156,8 @@ def squared_mmd(first: Tensor, second: Tensor, kernel: Kernel) -> Tensor:
 
     The kernel is Σ c / (c + r²) or Σ exp(−r² / c), over c = 2d · `KERNEL_SCALES`.
     """
-    widths = 2 * first.shape[1] * first.new_tensor(KERNEL_SCALES)[:, None, None]
+    widths = 2 * first.shape[1] * torch.tensor(KERNEL_SCALES, dtype=first.dtype)[:, None, None]
+    widths = widths.to(first.device, non_blocking=True)
 
     def gram(a: Tensor, b: Tensor) -> Tensor:
         ratios = (a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T).clamp_min(0) / widths
