@@ -1,10 +1,6 @@
-"""What must hold for every `vae3d/` preset. A new one is found by its name."""
+"""What must hold for every `vae3d/` preset, beyond `conformance/`. A new one is found by its name."""
 
 import copy
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,7 +67,7 @@ def test_it_learns_in_mixed_precision(name):
     assert np.square(error).mean() < 0.9 * np.square(unseen - mean).mean()
 
 
-def test_resuming_is_exact_and_a_checkpoint_reloads_to_the_same_reconstruction(name, tmp_path):
+def test_resuming_is_exact(name, tmp_path):
     augmented = {"data.flip": 0.5}
     (whole, data), path = build(name, augmented), tmp_path / "first.ckpt"
     uninterrupted = trainer(callbacks=[SaveFirstEpoch(path)])
@@ -83,13 +79,6 @@ def test_resuming_is_exact_and_a_checkpoint_reloads_to_the_same_reconstruction(n
     assert again.global_step == 6
     assert_equal(resumed.state_dict(), whole.state_dict())
     assert again.callback_metrics["val/loss"] == uninterrupted.callback_metrics["val/loss"]
-
-    again.save_checkpoint(path, weights_only=False)
-    state, (loaded, _) = torch.load(path, weights_only=True)["state_dict"], build(name)
-    assert all(type(value) is torch.Tensor and np.isfinite(value.numpy()).all() for value in state.values())
-    loaded.load_state_dict(state)
-    image, region = cohort(1, seed=4).images[0], Region.of(np.ones(SHAPE[1:], bool))
-    assert_equal(loaded.eval().reconstruct(image, region), whole.eval().reconstruct(image, region))
 
 
 def test_validation_and_reconstruction_repeat_and_change_nothing(name):
@@ -109,28 +98,3 @@ def test_validation_and_reconstruction_repeat_and_change_nothing(name):
         rebuilt = model.reconstruct(batch[1, 0].numpy(), Region.of(mask))
     torch.testing.assert_close(rebuilt, model(batch[:, 0])[1][:, mask].T)
     assert_equal(model.state_dict(), before)
-
-
-@pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("two_ranks.py")
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    environment = os.environ | {"PYTHONPATH": str(script.parents[1])}
-    done = subprocess.run([*launcher, script, folder], env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    return folder
-
-
-def test_two_processes_draw_different_noise_and_end_with_the_same_weights(name, ranks):
-    first, second = (torch.load(ranks / f"{Path(name).name}-{rank}.pt") for rank in (0, 1))
-    assert first["steps"] == second["steps"] == 4
-    assert first["loss"] == second["loss"]
-    assert not set(first["draws"]) & set(second["draws"])
-    assert_equal(first["state"], second["state"])
