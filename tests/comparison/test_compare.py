@@ -396,7 +396,7 @@ def test_pictures(tmp_path):
     own = [read_rows(run / "evaluation/summary.tsv") for run in runs]
     for scope, defect in (("pooled", "n/a"), ("pooled_defect", "hole")):
         lines = [next(one for one in rows if (one["scope"], one["defect"]) == (scope, defect)) for rows in own]
-        for metric in ("aupr", "image_auroc"):
+        for metric in ("aupr", "scan_auroc"):
             expected = np.mean([float(line[f"{metric}_mean"]) for line in lines])
             assert float(summary(out, metric, scope, defect)["z"]["mean"]) == pytest.approx(expected)
     assert summary(out, scope="defect", stratum="stain")["z"]["participants"] == "2"

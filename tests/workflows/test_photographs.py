@@ -41,6 +41,7 @@ def read_map(folder, detector, name):
 def test_the_pooled_rows_are_scikit_learns_on_the_written_maps(results, photos, capsys):
     rows = [row for row in read_rows(photos) if row["split"] == "test"]
     summary = {(r["detector"], r["scope"], r["defect"]): r for r in read_rows(results.folder / "summary.tsv")}
+    scan_scores = {row["participant_id"]: row["scan_score"] for row in results.rows if row["detector"] == "default"}
     for defect in (None, *DEFECTS):
         chosen = [row for row in rows if defect is None or row["defect"] in (defect, "good")]
         maps = [read_map(results.folder, "default", row["participant_id"]) for row in chosen]
@@ -53,13 +54,13 @@ def test_the_pooled_rows_are_scikit_learns_on_the_written_maps(results, photos, 
             "scans": len(chosen),
             "auroc_mean": roc_auc_score(truth, scores),
             "aupr_mean": average_precision_score(truth, scores),
-            "image_auroc_mean": roc_auc_score(faulty, [each.max() for each in maps]),
+            "scan_auroc_mean": roc_auc_score(faulty, [scan_scores[row["participant_id"]] for row in chosen]),
         }
         found = summary["default", "pooled_defect" if defect else "pooled", defect or "n/a"]
         assert {name: float(found[name]) for name in expected} == pytest.approx(expected, rel=1e-5)
     assert float(summary["mean-image", "pooled", "n/a"]["aupr_mean"]) > 0.9
     show(results)
-    assert "image_auroc" in capsys.readouterr().out
+    assert "scan_auroc" in capsys.readouterr().out
 
 
 def test_a_prediction_is_not_mirrored_and_equals_the_evaluation(flat_run, results, photos, tmp_path):

@@ -130,7 +130,7 @@ def test_the_pooled_rows_of_pictures_are_logged_as_numbers(tmp_path):
     values, rows = logged(run), [row for row in read_rows(run / "evaluation/summary.tsv") if row["scope"] == "pooled"]
     assert len(rows) == 2
     for row in rows:
-        for name in ("aupr", "image_auroc"):
+        for name in ("aupr", "scan_auroc"):
             assert values[f"evaluation/{row['detector']}/pooled/{name}"] == pytest.approx(float(row[f"{name}_mean"]))
     assert values["evaluation/curves"]
 

@@ -88,8 +88,6 @@ class Batch:
             verdict = {name: getattr(finding.verdict, name) for name in VERDICT}
             clusters = len(finding.clusters) if finding.has_map else None
             metrics = judge.metrics(finding) if judge else {}
-            if scan.grid.is_picture:
-                verdict["max_score"] = float(finding.scores.max())
             return {**_about(record), "detector": detector, **verdict, "clusters": clusters, **metrics}
 
         rows = list(thread_map(finish, result.findings))

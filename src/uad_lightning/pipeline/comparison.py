@@ -45,12 +45,12 @@ MEASURES = {
     "lesion_sensitivity": Measure("Lesions found", "threshold"),
     "lesion_precision": Measure("Clusters on lesions", "threshold"),
     "false_clusters": Measure("False clusters per scan", "threshold", sign=-1, highest=math.inf),
-    "image_auroc": Measure("Image AU ROC", "pooled"),
+    "scan_auroc": Measure("Scan AU ROC", "pooled"),
     "psnr": Measure("PSNR (dB)", "reconstructions", highest=math.inf, lowest=-math.inf),
     "ssim": Measure("SSIM", "reconstructions", lowest=-1.0),
 }
 COLUMNS = (*MEASURES, "prevalence")
-POOLED = (*(metric for metric, measure in MEASURES.items() if measure.table == "voxels"), "image_auroc")
+POOLED = (*(metric for metric, measure in MEASURES.items() if measure.table == "voxels"), "scan_auroc")
 SCOPES = (("site",), ("label",), ("label", "site"), ("defect",), ("disease",), ("disease", "severity"))
 
 
@@ -256,7 +256,7 @@ def _chance(metric: str, prevalences: np.ndarray) -> float:
     by_prevalence = {"aupr": prevalences, "best_dice": 2 * prevalences / (1 + prevalences)}
     if metric in by_prevalence:
         return float(nan_mean(by_prevalence[metric]))
-    return {"auroc": 0.5, "aupro": 0.5, "image_auroc": 0.5, "auroc30": 0.15, "aupro30": 0.15}.get(metric, math.nan)
+    return {"auroc": 0.5, "aupro": 0.5, "scan_auroc": 0.5, "auroc30": 0.15, "aupro30": 0.15}.get(metric, math.nan)
 
 
 def _values(row: Cells) -> np.ndarray:

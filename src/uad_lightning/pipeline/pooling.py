@@ -1,6 +1,5 @@
 """The rows of a summary that pool the pixels of all pictures. They come from the written maps, whoever wrote those."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from uad_lightning.data.images import read_volume
 from uad_lightning.data.scans import ScanReader
 from uad_lightning.metrics import Truth
 from uad_lightning.metrics.pooled import pooled_metrics
-from uad_lightning.metrics.ranks import rank_metrics
+from uad_lightning.metrics.scans import scan_auroc
 from uad_lightning.pipeline.results import WORK, ResultsFolder
 from uad_lightning.runs.sharing import Job, Worker, share
 
@@ -78,14 +77,12 @@ def _rows(detector: str, pictures: Sequence[_Picture], reader: ScanReader) -> li
     for defect, own in groups.items():
         marked = [partial(one.load, reader) for one in (*own, *good) if one.record.lesion]
         healthy = [partial(one.load, reader) for one in good if not one.record.lesion]
-        values = pooled_metrics(marked, healthy) | {"image_auroc": _image_auroc(own, good)}
+        values = pooled_metrics(marked, healthy) | {"scan_auroc": scan_auroc(_scores(own), _scores(good))}
         about = {"detector": detector, "scope": "pooled" if defect is None else "pooled_defect", "site": None}
         counts = {"defect": defect, "scans": len(marked) + len(healthy)}
         rows.append(about | counts | {f"{name}_mean": value for name, value in values.items()})
     return rows
 
 
-def _image_auroc(faulty: Sequence[_Picture], good: Sequence[_Picture]) -> float:
-    """A picture's score is the highest of its map."""
-    positives, negatives = (np.array([one.row["max_score"] for one in each]) for each in (faulty, good))
-    return rank_metrics(positives, negatives, np.ones(len(positives)))["auroc"] if good else math.nan
+def _scores(pictures: Sequence[_Picture]) -> np.ndarray:
+    return np.array([one.row["scan_score"] for one in pictures])

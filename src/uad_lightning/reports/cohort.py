@@ -40,7 +40,7 @@ THRESHOLD_TITLES = {
     "false_clusters": "False clusters per scan",
 }
 SCAN_TITLES = {"scan_auroc": "Scan AU ROC"}
-POOLED_TITLES = VOXEL_TITLES | {"image_auroc": "Image AU ROC"}
+POOLED_TITLES = VOXEL_TITLES | SCAN_TITLES
 FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
 
 

@@ -58,7 +58,8 @@ def analyse(
         notes.append(f"Patients with no lesion mask are left out: {len(scored) - len(records)} of the scans.")
     if patient is not None and patient not in (masked := [record.name for record in records if record.lesion]):
         raise UserError(f"--patient {patient} is not a scan with a lesion mask. {suggest(patient, masked)}")
-    detectors = [row["detector"] for row in read_json(folder.entry(records[0].name))["rows"]]
+    rows = read_json(folder.entry(records[0].name))["rows"]
+    detectors = [row["detector"] for row in rows if row["clusters"] is not None]  # Those with maps.
     raise_faults(folder.path, (fault for record in records for fault in _faults(folder, record, detectors)))
 
     model, samples = weights.model, None

@@ -21,6 +21,7 @@ from uad_lightning.runs.sources import nest
 @dataclass(frozen=True)
 class _Reading(ScanReader):
     channels: tuple[str, ...] | None = None
+    allow_patients: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
     if records and all(record.group is None for record in records):
         log.warning("%s does not say who is a control. Training needs a group column.", table)
     # A table of new scans needs no group, and a faulty cell in that column is listed already.
-    faults += training_faults([replace(record, group=record.group or "control") for record in records])
+    faults += training_faults(
+        [replace(record, group=record.group or "control") for record in records], reader.allow_patients
+    )
     scans = [record for record in records if record.channels]
     pictures = 2 * sum(any(map(is_picture_path, record.channels.values())) for record in scans) > len(scans)
     sheet = ContactSheet() if pictures else draw_sheet(scans)

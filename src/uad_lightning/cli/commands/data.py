@@ -25,6 +25,7 @@ def add(commands: Any) -> None:
         nargs="+",
         help="of train, val, calibration and test. Give three with --folds; without, three keep the table's test rows",
     )
+    split.add_argument("--patient-shares", type=float, nargs="+", help="of train, val and test (default: all tested)")
     split.add_argument("--seed", type=int)
 
     check = command(commands, "check", "List every fault in a table, and draw a contact sheet.", "--data.channels T1w")

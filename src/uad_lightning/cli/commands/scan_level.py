@@ -6,9 +6,6 @@ from uad_lightning.cli.parser import add_trust, command
 
 
 def add(commands: Any) -> None:
-    commands.choices["split"].add_argument(
-        "--patient-shares", type=float, nargs="+", help="of train, val and test (default: all are tested)"
-    )
     study = command(
         commands,
         "scan-study",

@@ -197,12 +197,13 @@ class StudyFolder:
         """Each row's split, by fold. The runs' seeds have no part in it."""
         design, records = self.plan.design, self._read(self.plan.runs[0])
         tables: dict[int | None, list[ScanRecord]] = {None: records}
+        choice = design.split_seed, design.shares, design.patient_shares
         if design.folds:
             if records[0].split:
                 log.info("The %d folds replace the split that %s has.", design.folds, self.plan.table)
-            tables = dict(enumerate(assign_folds(records, design.folds, design.split_seed, design.shares), start=1))
+            tables = dict(enumerate(assign_folds(records, design.folds, *choice), start=1))
         elif records[0].split is None:
-            tables = {None: assign_splits(records, design.split_seed, design.shares)}
+            tables = {None: assign_splits(records, *choice)}
         return {fold: [record.split for record in table] for fold, table in tables.items()}
 
     @cached_property
