@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from uad_lightning.workflows.preprocess import preprocess
     from uad_lightning.workflows.presets import presets
     from uad_lightning.workflows.resample import resample
+    from uad_lightning.workflows.scan_study import scan_study
     from uad_lightning.workflows.simulate_cohort import simulate_cohort
     from uad_lightning.workflows.simulate_hypometabolism import simulate_hypometabolism
     from uad_lightning.workflows.simulate_lesions import simulate_lesions

@@ -18,7 +18,7 @@ from uad_lightning.networks import ConvSiamNew1
 from uad_lightning.runs.config import load_config
 from uad_lightning.runs.weights import build_model
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def following_size(name):

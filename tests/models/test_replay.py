@@ -1,5 +1,4 @@
 import pytest
-import torch
 from phantoms import QUICK, read_rows
 
 from uad_lightning import train
@@ -7,7 +6,7 @@ from uad_lightning.models import Model
 from uad_lightning.networks.replay import Replay
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("preset", ["sae", "vsae-coords", "recommended"])
 def test_replayed_steps_learn_what_plain_ones_do(preset, table, tmp_path, monkeypatch):
     replays, original = [], Replay.backward

@@ -1,10 +1,8 @@
 """The differentiable term, against scikit-learn, finite differences and cvxpylayers."""
 
-import cvxpy as cp
 import numpy as np
 import pytest
 import torch
-from cvxpylayers.torch import CvxpyLayer
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -71,6 +69,9 @@ def test_gradcheck_passes_for_each_term():
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("expander", [1.0, 0.3])
 def test_gradient_agrees_with_cvxpylayers(standardize, expander):
+    import cvxpy as cp
+    from cvxpylayers.torch import CvxpyLayer
+
     h, nu = 12, 0.45
     variable, root = cp.Variable(h), cp.Parameter((h, h))
     constraints = [variable >= 0, variable <= 1 / (nu * h), cp.sum(variable) == 1]
@@ -177,7 +178,7 @@ def test_the_latents_are_left_unchanged():
     assert torch.equal(latents, normal(2, 20, 3))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 def test_a_gpu_gives_the_same_results():
     latents = normal(3, 20, 4).float()
     torch.testing.assert_close(ocsvm_hinge(latents.cuda(), 0.2).loss, ocsvm_hinge(latents, 0.2).loss.cuda())

@@ -138,7 +138,7 @@ def test_any_layout_precision_or_gradient_flag_is_accepted():
         assert torch.equal(svms.decision(form), svms.decision(points))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 def test_scores_come_back_on_the_queries_device():
     points = normal(3, 20, 4)
     torch.testing.assert_close(

@@ -23,7 +23,7 @@ def add(commands: Any) -> None:
         "--shares",
         type=float,
         nargs="+",
-        help="of train, val, calibration and test. Give three with --folds; without, three keep the table's test rows",
+        help="of train, val, calibration and test. Three keep the table's test rows, or with --folds divide the rest",
     )
     split.add_argument("--patient-shares", type=float, nargs="+", help="of train, val and test (default: all tested)")
     split.add_argument("--seed", type=int)
