@@ -2,6 +2,7 @@
 
 import resource
 import shutil
+import signal
 import struct
 
 import nibabel as nib
@@ -49,6 +50,14 @@ def test_a_bank_that_will_not_fit_is_refused_at_its_first_shard(run, tmp_path, m
     assert (uad.fit(run, "loc", "second", local) / "manifest.json").exists()
 
 
+def test_a_cache_that_will_not_fit_is_refused_before_it_is_written(run, monkeypatch):
+    free_bytes(monkeypatch, 100_000)
+    # Nine scans and their coverage, each of 26×32×6 voxels of four bytes.
+    with pytest.raises(UserError, match=r"9 scans needs about 199\.7 kB .* only 100\.0 kB is free.*data\.cache_dir"):
+        uad.fit(run, "loc")
+    assert not list(run.rglob("images.npy"))
+
+
 def test_only_drafts_that_no_living_command_can_own_are_swept(tmp_path):
     ours, theirs = ["", "checkpoints", "maps/default"], ["evaluation", "notes"]
     for folder in ours + theirs:
@@ -76,6 +85,17 @@ def test_a_run_resumes_in_a_folder_named_like_an_address_under_a_loosely_typed_t
     manifest.write_text(finished.replace('"finished": true', '"finished": false'))
     uad.train("sae", "http_trial", table, settings)
     assert manifest.read_text() == finished
+
+
+def test_ctrl_c_still_works_after_it_has_stopped_a_detector_fit(table, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("uad_lightning.callbacks.detection.fit_detectors", interrupt)
+    before = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        uad.train("sae", tmp_path, table, QUICK | {"trainer.max_steps": 1})
+    assert signal.getsignal(signal.SIGINT) == before
 
 
 def test_a_history_that_a_spreadsheet_saved_goes_on_and_a_damaged_one_is_named(tmp_path):

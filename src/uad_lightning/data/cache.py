@@ -4,6 +4,7 @@ An entry is named after the bytes of its source files, the settings and the pack
 setting gives another entry, and none can go stale.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
@@ -12,7 +13,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from uad_lightning.core.files import atomic, digest
+from uad_lightning.core.disk import require_room, write_array
+from uad_lightning.core.files import atomic, digest, discard_drafts
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import Cohort, ScanRecord
@@ -28,6 +30,7 @@ def cached_cohort(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid,
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         if not entry.exists():
+            discard_drafts(entry)
             with atomic(entry) as draft:
                 _build(draft, records, reader, grid)
     # Copy-on-write, because torch cannot wrap a read-only array.
@@ -38,12 +41,14 @@ def cached_cohort(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid,
 
 def _build(entry: Path, records: Sequence[ScanRecord], reader: ScanReader, grid: Grid) -> None:
     """Written as a stream: through a memory map, a full disk would kill the process instead of raising."""
-    entry.mkdir()
     coverage = np.zeros(grid.shape, dtype=np.int32)
     shape = (len(records), grid.colours or len(records[0].channels), *grid.shape)
+    remedy = "Make room, or set data.cache_dir to a folder on another disk."
+    require_room(entry.parent, 4 * math.prod(shape) + coverage.nbytes, f"The cache of {len(records)} scans", remedy)
+    entry.mkdir()
     with (entry / "images.npy").open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
         for scan in track(thread_map(reader.scan, records), "Caching scans", len(records)):
             file.write(np.ascontiguousarray(scan.image, dtype="<f4").data)
             coverage += scan.mask
-    np.save(entry / "coverage.npy", coverage)
+    write_array(entry / "coverage.npy", coverage)

@@ -7,11 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import Scan, ScanRecord, person_key
 from uad_lightning.core.threads import thread_map
+from uad_lightning.data.copies import Sketch, copies, originals, sketch
 from uad_lightning.data.images import image_digest, is_picture_path, read_volume
 from uad_lightning.data.pictures import read_picture
 from uad_lightning.data.reference import REGISTER, Reference
@@ -120,7 +123,12 @@ def misplaced_patients(records: Sequence[ScanRecord], allow_patients: bool) -> l
     ]
 
 
-def reuse_faults(records: Sequence[ScanRecord], used_ids: Collection[str], used_digests: Collection[str]) -> list[str]:
+def reuse_faults(
+    records: Sequence[ScanRecord],
+    used_ids: Collection[str],
+    used_digests: Collection[str],
+    used_sketches: Sequence[Sketch] = (),
+) -> list[str]:
     """Records that cannot be evaluated fairly, as the run used their participant or one of their files."""
     ids, digests = set(map(person_key, used_ids)), set(used_digests)
     used = "was used to train, validate or calibrate this run, but evaluation needs unseen people"
@@ -130,7 +138,9 @@ def reuse_faults(records: Sequence[ScanRecord], used_ids: Collection[str], used_
         if person_key(record.participant_id) in ids
     ]
     strangers = [record for record in records if person_key(record.participant_id) not in ids]
-    contents = _contents(strangers)
+    contents, known = _contents(strangers), np.array(used_sketches)
+    sketches = dict(zip(contents, thread_map(sketch, contents), strict=True)) if len(known) else {}
+    digests |= {contents[path] for path, one in sketches.items() if len(copies(one, known))}
     faults += [
         f"{path} of {record.name} is identical to a file that {used}. Remove the row, or correct its path."
         for record in strangers
@@ -216,6 +226,7 @@ def _participants_in_two_splits(records: Sequence[ScanRecord]) -> Iterator[str]:
 
 def _files_in_two_splits(records: Sequence[ScanRecord]) -> Iterator[str]:
     contents = _contents(records)
+    contents = {path: contents[first] for path, first in originals(list(contents)).items()}
     uses: dict[str, dict[str, str]] = defaultdict(dict)
     for record in records:
         for path in record.channels.values():

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import digest, read_json, write_json
+from uad_lightning.core.files import digest, write_json
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Labels, Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
@@ -19,7 +20,7 @@ from uad_lightning.data.pictures import resize, write_picture
 from uad_lightning.pipeline.judging import Judge
 from uad_lightning.pipeline.pictures import at_file_size
 from uad_lightning.pipeline.raw import examine_raw
-from uad_lightning.pipeline.results import ResultsFolder
+from uad_lightning.pipeline.results import ResultsFolder, read_entry
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.runs.config import RIVALS
 from uad_lightning.runs.sharing import Job, Worker, share
@@ -50,6 +51,7 @@ class Batch:
             except UserError as error:
                 faults.append(str(error))
 
+        self.folder.list_scans(records)
         self.scorer.weights.model.to(worker.device)
         pairs = zip(records, thread_map(self._key, records), strict=True)
         jobs = [Job(partial(self._is_done, *pair), partial(attempt, *pair)) for pair in pairs]
@@ -65,10 +67,19 @@ class Batch:
         return digest([settings, _about(record), record.age, record.sex, self.folder.scans[record.name], masks])
 
     def _is_done(self, record: ScanRecord, key: str) -> bool:
+        entry = read_entry(self.folder.entry(record.name))
+        if not entry or entry["key"] != key or not all(path.exists() for path in self._files(record)):
+            return False
+        return all(size >= entry.get("sizes", {}).get(name, 1) for name, size in self._sizes(record).items())
+
+    def _files(self, record: ScanRecord) -> list[Path]:
         name, folder = record.name, self.folder
-        files = [folder.entry(name), folder.page(name), folder.picture(name)]
-        files += [folder.map(detector, name) for detector in self.scorer.mapped]
-        return all(path.exists() for path in files) and read_json(folder.entry(name))["key"] == key
+        return [folder.page(name), folder.picture(name), *(folder.map(one, name) for one in self.scorer.mapped)]
+
+    def _sizes(self, record: ScanRecord) -> dict[str, int]:
+        """A power cut can leave a file shorter than it was written."""
+        paths = [*self._files(record), *(self.folder.reconstruction(record.name, one) for one in record.channels)]
+        return {path.relative_to(self.folder.path).as_posix(): path.stat().st_size for path in paths if path.exists()}
 
     def _score(self, record: ScanRecord, key: str) -> None:
         result, labels = (
@@ -100,7 +111,8 @@ class Batch:
         self.present(result)
         about = {"name": record.name, "scan": self.folder.scans[record.name], "key": key}
         clusters = _cluster_rows(result, self.folder.cluster_columns)
-        write_json(self.folder.entry(record.name), about | {"rows": rows, "labels": label_rows, "clusters": clusters})
+        found = {"rows": rows, "labels": label_rows, "clusters": clusters, "sizes": self._sizes(record)}
+        write_json(self.folder.entry(record.name), about | found, durable=False)
 
     def _write_reconstruction(self, result: ScanResult, seen: Scan) -> None:
         """The model's, in the units of the input files."""

@@ -1,12 +1,12 @@
 """Fitting detectors on a run's training controls."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from uad_lightning.core.files import discard
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import Cohort, ScanRecord
 from uad_lightning.data.cache import cached_cohort
@@ -58,7 +58,8 @@ def cohort_loader(run: Run, scratch: Path) -> Iterator[CohortLoader]:
     yield lambda records: cached_cohort(records, data.reader, run.grid, data.cache_dir or own)
     meet()  # A slower rank may still be opening the cache.
     if is_first_process():
-        shutil.rmtree(own, ignore_errors=True)
+        with suppress(OSError):  # Windows cannot move files that are still mapped.
+            discard(own)
 
 
 def fit_detectors(
@@ -66,6 +67,8 @@ def fit_detectors(
 ) -> None:
     """Fit and calibrate those of `methods` that `folder` lacks. Every worker calls this, and takes its share."""
     stores = {name: DetectorStore(folder / name, fingerprints(run, weights)) for name in methods}
+    for store in stores.values():
+        store.tidy()
     stores = {name: store for name, store in stores.items() if not store.complete}
     if not stores:
         return

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from uad_lightning.core.errors import raise_faults
+from uad_lightning.core.files import DRAFT
 from uad_lightning.core.findings import Finding, ScanResult
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scan, ScanRecord
@@ -24,7 +25,7 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
     run, reference, channel = scorer.run, scorer.run.reference, anchor_channel(scorer.run.channels)
     recipe = Recipe.from_json(run.manifest["recipe"])
     (folder.path / WORK).mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.path / WORK) as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder.path / WORK) as scratch:
         registration = register_scan(record, reference.mean(channel), reference.mask, recipe, Path(scratch), channel)
         cut = reference.coverage_fault(record, registration.acquired)
         faults = [cut] if cut else reference.faults(registration.record, run.reader.whole.scan(registration.record))

@@ -21,6 +21,8 @@ from uad_lightning.core.layout import (
     map_path,
     read_versioned,
 )
+from uad_lightning.core.locks import lock
+from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord, file_stem
 from uad_lightning.core.threads import thread_map
 from uad_lightning.core.tsv import write_tsv
@@ -30,7 +32,6 @@ from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.pipeline.scored_origin import scored_origin
 from uad_lightning.runs.folder import Run
-from uad_lightning.runs.sharing import lock
 from uad_lightning.runs.weights import Weights
 
 Kind = Literal["evaluation", "prediction"]
@@ -53,6 +54,14 @@ SHARES = ("controls_flagged", "patients_flagged")
 SUMMARY_KEYS = ("detector", "scope", "site", "label", "defect")
 """The columns that say what a row of the summary is about."""
 LABEL_SCOPES = {"overall": "label", "site": "label_site"}
+
+
+def read_entry(path: Path) -> dict[str, Any] | None:
+    """None if it is missing or cut short. A scan's files are not synced to the disk, which would slow scoring."""
+    try:
+        return dict(read_json(path))
+    except (FileNotFoundError, UserError):
+        return None
 
 
 @dataclass(frozen=True)
@@ -89,9 +98,12 @@ class ResultsFolder:
         rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
         folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate})
-        if kind == "evaluation":
-            write_table(path / SCANS, records)
         return folder
+
+    def list_scans(self, records: Sequence[ScanRecord]) -> None:
+        """Not part of `claim`, which a command may pass and still find the folder held by another."""
+        if self.kind == "evaluation":
+            write_table(self.path / SCANS, records)
 
     @property
     def cluster_columns(self) -> tuple[str, ...]:
@@ -145,8 +157,13 @@ class ResultsFolder:
             (self.path / BY_LABEL).unlink(missing_ok=True)
 
     def _entries(self) -> dict[str, Any]:
-        entries = map(read_json, sorted(path for path in self.path.glob("reports/*.json") if DRAFT not in path.name))
-        return {entry["name"]: entry for entry in entries}
+        entries = {}
+        for path in sorted(path for path in self.path.glob("reports/*.json") if DRAFT not in path.name):
+            if entry := read_entry(path):
+                entries[entry["name"]] = entry
+            else:
+                log.warning("%s is damaged, as after a power cut, so its scan counts as not scored.", path)
+        return entries
 
     def _claim(self, basis: dict[str, Any]) -> None:
         if self.path.exists() and not self.path.is_dir():

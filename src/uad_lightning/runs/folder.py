@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.core.files import digest, write_json, write_text
+from uad_lightning.core.files import digest, flush, write_json, write_text
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.layout import (
     CONFIG,
@@ -21,9 +21,11 @@ from uad_lightning.core.layout import (
     SUBJECTS,
     read_versioned,
 )
+from uad_lightning.core.locks import lock
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.checks import check_scans
+from uad_lightning.data.checks import check_scans, reuse_faults
+from uad_lightning.data.copies import sketch
 from uad_lightning.data.images import image_digest
 from uad_lightning.data.reference import Reference
 from uad_lightning.data.scans import ScanReader, scan_digest
@@ -32,7 +34,6 @@ from uad_lightning.registration import Recipe
 from uad_lightning.runs import sources
 from uad_lightning.runs.config import Config, Overrides, resolve_config
 from uad_lightning.runs.schema import dump
-from uad_lightning.runs.sharing import lock
 
 OWN_NAMES = (
     CONFIG,
@@ -90,7 +91,7 @@ class Run:
             # The same scans may have moved, or gained lesion masks.
             write_table(path / SUBJECTS, records)
             if not (path / CONFIG).exists():
-                write_text(path / CONFIG, config.to_yaml())
+                write_text(path / CONFIG, config.to_yaml(), durable=True)
         return cls(path, config, read_versioned(path / MANIFEST))
 
     @classmethod
@@ -195,6 +196,9 @@ class Run:
         return self.path / DETECTOR_FOLDER
 
     def finish(self) -> None:
+        """Nothing is made again after this, so all of it must be on the disk first."""
+        for name in OWN_NAMES:
+            flush(self.path / name)
         write_json(self.path / MANIFEST, self.manifest | {"finished": True})
 
     def records(self) -> list[ScanRecord]:
@@ -204,6 +208,11 @@ class Run:
         """Raise, in one message, all the reasons why this run cannot score `records`."""
         reference = None if self.config.evaluation.allow_unlike else self.reference
         check_scans(source, list(map(self.reference.adopt, records)), self.reader, self.grid, earlier_faults, reference)
+
+    def reuse_faults(self, records: Sequence[ScanRecord]) -> list[str]:
+        """Why any of `records` are not new to this run. An older run has no sketches of its scans."""
+        used = self.manifest
+        return reuse_faults(records, used["used_participants"], used["used_files"], used.get("used_voxels", ()))
 
     def controls(self, split: str) -> list[ScanRecord]:
         """The controls of a split other than `test`, once their files are known to be those that the run began with."""
@@ -224,6 +233,7 @@ def controls_in(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
 
 def _new_manifest(records: Sequence[ScanRecord], grid: Grid) -> dict[str, Any]:
     used = [record for record in records if record.split != "test"]
+    files = {path for record in used for path in record.channels.values()}
     return {
         "format": FORMAT,
         "version": version("uad_lightning"),
@@ -235,7 +245,8 @@ def _new_manifest(records: Sequence[ScanRecord], grid: Grid) -> dict[str, Any]:
         "controls": {split: _subjects_digest(controls_in(used, split)) for split in ("train", "val", "calibration")},
         "recipe": Recipe.of(controls_in(used, "train")).to_json(),
         "used_participants": sorted({record.participant_id for record in used}),
-        "used_files": sorted(thread_map(image_digest, {path for record in used for path in record.channels.values()})),
+        "used_files": sorted(thread_map(image_digest, files)),
+        "used_voxels": sorted(filter(None, thread_map(sketch, files))),
     }
 
 

@@ -1,6 +1,7 @@
 """Where settings come from: presets, YAML files and dotted overrides. They merge into one plain tree."""
 
 import os
+import re
 from collections.abc import Hashable, Mapping
 from functools import reduce
 from pathlib import Path
@@ -20,15 +21,25 @@ DETECTORS, STUDIES = PRESETS / "detectors", PRESETS / "studies"
 PATH_SETTINGS = ("subjects", "cache_dir")
 MODEL_PATH_SETTINGS = ("weights_file",)
 SECTIONS = ("model", "data", "detectors", "trainer")
-MAX_CONFIG_BYTES = 2**20
+MAX_CONFIG_BYTES, MAX_NODES, MAX_DEPTH = 2**20, 20_000, 40
+_NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+"""What YAML's escapes can make, but no file name or message can hold. The gap is for a path's undecodable bytes."""
 
 
 class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text, for the schema to type: YAML itself reads 1e-3 as text and 10:00:00 as a number."""
 
+    nodes = 0
+
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(problem="aliases are not supported", problem_mark=self.peek_event().start_mark)
+        event, self.nodes = self.peek_event(), self.nodes + 1
+        for problem, found in {
+            "aliases are not supported": isinstance(event, yaml.AliasEvent),
+            f"there are over {MAX_NODES:,} names and values": self.nodes > MAX_NODES,
+            "this escape is no character": _NOT_TEXT.search(getattr(event, "value", "")),
+        }.items():
+            if found:
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
@@ -57,8 +68,8 @@ def load(
     A file's name is relative to `folder`.
     """
     known = preset_files(presets)
-    path = known.get(str(source)) or _locate(source, folder).resolve()
-    if not path.is_file():
+    path = known.get(str(source)) or Path(os.path.realpath(_locate(source, folder)))
+    if not _is_file(path):
         raise UserError(f"{str(source)!r} is neither a preset nor a file. {suggest(Path(source).name, known)}")
     if path in _chain:
         raise UserError(f"{path} extends itself.")
@@ -77,26 +88,31 @@ def load_layers(
 
 def layer_names(source: str | Path, folder: Path) -> list[str]:
     """A file may have a `+` in its own name."""
-    return [str(source)] if _locate(source, folder).is_file() else str(source).split("+")
+    return [str(source)] if _is_file(_locate(source, folder)) else str(source).split("+")
 
 
 def read_yaml(path: Path) -> Tree:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise UserError(f"{path} is over {MAX_CONFIG_BYTES:,} bytes, so it is not a config.")
+    content = path.read_bytes()
     try:
-        tree = yaml.load(path.read_bytes(), _TextLoader)
+        tree = yaml.load(content, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path} is not valid YAML: {error}") from error
+        odd = b"\t" in content or "\N{NO-BREAK SPACE}".encode() in content
+        hint = "\nIt holds tabs or no-break spaces, which look like spaces. Type spaces instead." if odd else ""
+        raise UserError(f"{path} is not valid YAML: {error}{hint}") from error
     if not isinstance(tree, dict):
         raise UserError(f"{path} must hold 'name: value' settings, as the presets do.")
     return nest(tree)
 
 
-def nest(settings: Mapping[str, Any]) -> Tree:
+def nest(settings: Mapping[str, Any], _depth: int = 0) -> Tree:
     """Expand dotted names into sections. LightningCLI's `init_args` level is allowed, and dropped."""
     tree: Tree = {}
     for name, value in settings.items():
-        value = nest(value) if isinstance(value, Mapping) else value
+        if (depth := _depth + 1 + name.count(".")) > MAX_DEPTH:
+            raise UserError(f"There is no setting {name[:80]!r}: it lies over {MAX_DEPTH} sections deep.")
+        value = nest(value, depth) if isinstance(value, Mapping) else value
         for level in reversed([level for level in name.split(".") if level != "init_args"]):
             value = {level: value}
         if not isinstance(value, dict):
@@ -136,6 +152,10 @@ def settle(tree: Tree, folder: Path) -> Tree:
     if trainer.get("max_steps") not in NULLS:
         trainer.setdefault("max_epochs", None)
     return tree
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises on a name that is too long
 
 
 def _locate(path: str | Path, folder: Path) -> Path:

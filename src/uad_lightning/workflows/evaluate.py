@@ -8,7 +8,6 @@ from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import digest
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import reuse_faults
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.fitting import cohort_loader, fit_detectors
 from uad_lightning.pipeline.results import WORK, Results, ResultsFolder
@@ -81,6 +80,5 @@ def _checked_records(run: Run, table: Path, split: str) -> list[ScanRecord]:
         raise UserError(f"{table} has no row in the {split} split. Give a table that has, with --subjects.")
     own = [record.channels for record in run.records() if record.split == "val"] if split == "val" else []
     strangers = [record for record in records if record.channels not in own]
-    faults = reuse_faults(strangers, run.manifest["used_participants"], run.manifest["used_files"])
-    run.check(table, records, faults)
+    run.check(table, records, run.reuse_faults(strangers))
     return records

@@ -8,7 +8,7 @@ from pathlib import Path
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_files, reuse_faults
+from uad_lightning.data.checks import check_files
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
@@ -55,7 +55,7 @@ def predict(
         check_files(subjects or "The input", records)
     else:
         opened.check(subjects or "The input", records)
-    if reuse_faults(records, opened.manifest["used_participants"], opened.manifest["used_files"]):
+    if opened.reuse_faults(records):
         log.warning("Some of these people or files went into the run, so the false-alarm rate does not hold for them.")
 
     folder = ResultsFolder.claim(Path(out), "prediction", opened, scorer.weights, records)

@@ -16,6 +16,7 @@ from uad_lightning.callbacks.history import History
 from uad_lightning.callbacks.monitoring import ReconstructionPictures, TrainingProgress
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.errors import raise_faults
+from uad_lightning.core.files import flush
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.ranks import is_first_process
@@ -155,6 +156,7 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
             worker = launch(config.trainer)
             model.start_from(load(training))
             store_fixed(run, model)
+            flush(run.best_checkpoint.parent)
             detection.detect(worker)
             return
         if lacking := sorted(_groups(training) - _groups(validation)):
@@ -184,6 +186,7 @@ def _optimise(run: Run, model: Model, data: CohortDataModule, detection: Detecti
         num_sanity_val_steps=0,
         enable_model_summary=False,
     )
+    on_interrupt = signal.getsignal(signal.SIGINT)
     with warnings.catch_warnings():
         for message in NEEDLESS_WARNINGS:
             warnings.filterwarnings("ignore", message)
@@ -193,5 +196,6 @@ def _optimise(run: Run, model: Model, data: CohortDataModule, detection: Detecti
             sys.exit(128 + signal.SIGTERM)  # Lightning's own exit would have status 0, as if finished.
         except SystemExit:
             if trainer.interrupted:
+                signal.signal(signal.SIGINT, on_interrupt)  # Lightning may leave it ignored for good.
                 raise KeyboardInterrupt from None
             raise

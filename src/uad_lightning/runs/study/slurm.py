@@ -125,7 +125,9 @@ def submit(
     options = request["additional_parameters"] | {"array": array, "output": os.devnull}
     own = {"job_name": script.stem, "setup": choose + request["setup"], "additional_parameters": options}
     inside_a_job = submitit.helpers.clean_env() if "SLURM_JOB_ID" in os.environ else nullcontext()
+    site = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     with tempfile.TemporaryDirectory() as scratch, inside_a_job:
+        os.environ.update(site)  # submitit hides these too, and sbatch may not find its cluster without them.
         executor = submitit.SlurmExecutor(scratch)
         executor.update_parameters(**request | own, wckey=None, use_srun=False, stderr_to_stdout=True)
         write_text(script, executor._make_submission_file_text(command, script.stem))
