@@ -69,7 +69,10 @@ class Model(LightningModule, Component, ABC):
         """Raise a `UserError` if the loss cannot work on groups of this size."""
 
     def start_from(self, cohort: Cohort) -> None:
-        """See the training scans, before the optimiser is made and any checkpoint is loaded."""
+        """See the training scans, before the optimiser is made and any checkpoint is loaded.
+
+        The weights are still on the CPU, whatever `self.device` says.
+        """
 
     @property
     def progress(self) -> float:

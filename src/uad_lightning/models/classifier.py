@@ -13,7 +13,7 @@ from uad_lightning.core.settings import Positive, Share
 from uad_lightning.models.base import Losses, Model
 from uad_lightning.models.cooldown import agreed_progress, cool_down
 from uad_lightning.networks.classifiers import Width, densenet264, resnet18
-from uad_lightning.networks.layers import full_precision
+from uad_lightning.networks.layers import exact_convolutions, full_precision
 
 ARCHITECTURES = {"resnet18": resnet18, "densenet264": densenet264}
 NORM_MOMENTUM = 0.1
@@ -102,7 +102,7 @@ class Classifier(Model):
 
     @torch.no_grad()
     def score_scan(self, image: np.ndarray) -> Tensor:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_convolutions():
             return self(torch.tensor(image, device=self.device)[None])[0]
 
     def _shrunk(self, images: Tensor) -> Tensor:

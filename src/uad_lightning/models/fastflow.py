@@ -51,7 +51,7 @@ class FastFlow(BackboneModel):
             np.linspace(0, n - 1, STANDARDIZING_SLICES, dtype=int) for n in (len(cohort), len(cohort.common_voxels))
         )
         slices = cohort.images[scans, :, cohort.common_voxels[voxels] // cohort.coverage[0].size]
-        for flow, maps in zip(self.flows, self.layer_maps(torch.tensor(slices, device=self.device)), strict=True):
+        for flow, maps in zip(self.flows, self.layer_maps(torch.tensor(slices)), strict=True):
             flow.standardize_on(maps)  # type: ignore[operator]
 
     def losses(self, batch: Tensor) -> Losses:

@@ -20,7 +20,7 @@ from uad_lightning.models.segmenter.chance import Chance
 from uad_lightning.models.segmenter.forgery import Direction, Mass, forge
 from uad_lightning.models.segmenter.template import MEDIAN, Prior, Template
 from uad_lightning.models.segmenter.variation import add_vessels, vary_anatomy, vary_scanner
-from uad_lightning.networks.layers import GuardedConv3d, full_precision
+from uad_lightning.networks.layers import GuardedConv3d, exact_convolutions, full_precision
 from uad_lightning.networks.muon import Muon
 from uad_lightning.networks.unet import LightUNet
 
@@ -130,14 +130,14 @@ class LesionSegmenter(Model):
     @torch.no_grad()
     def score(self, image: np.ndarray, region: Region) -> Tensor:
         scan, prior = self.template.prepare(image)[None], self.template.prior()
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_convolutions():
             mirrored = self._logits(scan.flip(4), Prior(*(values.flip(4) for values in prior))).flip(4)
             logits = (self._logits(scan, prior) + mirrored) / 2
         return self.template.restore(logits[0], image.shape[1:], region, -math.inf)[:, 0]
 
     @torch.no_grad()
     def encode(self, image: np.ndarray, region: Region) -> Tensor:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with exact_convolutions():
             features = self._features(self.template.prepare(image)[None], self.template.prior())
         return self.template.restore(features[0], image.shape[1:], region, 0)
 
