@@ -7,6 +7,8 @@ data:
   validation_steps: 24
 detectors:
   default: centred
+postprocess:
+  grow_to: 0.6
 trainer:
   max_epochs: 24
   max_time: 00:00:25:00

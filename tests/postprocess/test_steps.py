@@ -151,3 +151,11 @@ def test_the_median_ignores_what_lies_outside_the_mask():
 def test_a_median_needs_a_small_odd_size(size):
     with pytest.raises(UserError, match=f"median_size is {size}"):
         Postprocess(median_size=size)
+
+
+@given(st.integers(0, 999), st.floats(0.2, 1))
+def test_clusters_grow_as_a_propagation_from_their_cores_would(seed, share):
+    scores = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(7, 9, 11)), 0.8).astype(np.float32)
+    cores, grown = (label(scores, 0.3, min_cluster_mm3=12, grow_to=one) > 0 for one in (1, share))
+    expected = ndimage.binary_propagation(cores, np.ones((3, 3, 3)), scores > np.float64(share * 0.3))
+    np.testing.assert_array_equal(grown, expected)

@@ -61,6 +61,11 @@ class Voxels:
         graph = csr_array((np.ones(len(touched)), touched, np.append(0, ends[3::4])), shape=(len(firsts),) * 2)
         return np.repeat(connected_components(graph, directed=False)[1], np.diff(bounds))
 
+    def touching(self, seeds: "Voxels") -> "Voxels":
+        """Those in a component with any of `seeds`, which are among them."""
+        components = self.components()
+        return self.where(np.isin(components, components[np.searchsorted(self.indices, seeds.indices)]))
+
     def in_clusters(self, size: int) -> "Voxels":
         """Those in components of at least `size` voxels."""
         components = self.components()

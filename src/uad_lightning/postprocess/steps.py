@@ -10,7 +10,7 @@ from scipy import ndimage
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid, Region
 from uad_lightning.core.records import Scan
-from uad_lightning.core.settings import Count, Weight
+from uad_lightning.core.settings import Count, PositiveShare, Weight
 from uad_lightning.postprocess.clusters import merge, rank, voxel_mm3
 from uad_lightning.postprocess.components import Voxels, highest_cluster_level, level_for_count
 from uad_lightning.postprocess.fluid import parenchyma
@@ -34,6 +34,8 @@ class Postprocess:
             table's `tissue` file, which holds 0 for background, 1 for CSF, 2 for grey and 3 for white matter. Without
             one it is estimated from the T1 and FLAIR channels, and a lesion as dark as fluid is then excluded too.
         min_cluster_mm3: Smaller 26-connected components are not clusters, and do not flag a scan.
+        grow_to: Extend each cluster over the voxels connected to it that score above this share of a positive
+            threshold. It changes no verdict. 1 is none.
         merge_mm: Dilate the clusters this far and close them, so that neighbours become one. 0 is none.
     """
 
@@ -42,6 +44,7 @@ class Postprocess:
     exclude_csf: bool = False
     min_cluster_mm3: Weight = 82.0
     merge_mm: Weight = 0.0
+    grow_to: PositiveShare = 1.0
 
     def __post_init__(self) -> None:
         if self.median_size % 2 == 0 or self.median_size > MAX_MEDIAN_SIZE:
@@ -83,12 +86,15 @@ class Postprocess:
         Without a threshold, one is sought that gives about ten clusters, as in Alaverdyan et al. (2020).
         """
         brain, size = Voxels.of(scores, mask), self._min_voxels(grid)
+        grows = threshold is not None and threshold > 0 and self.grow_to < 1
         if threshold is None:
             threshold = level_for_count(brain, size, SEARCHED_CLUSTERS)
         cores = brain.above(threshold).in_clusters(size)
         if not len(cores):
             return np.zeros(scores.shape, np.int32)
-        extent = Voxels.of(scores, merge(cores, mask, grid, self.merge_mm)) if self.merge_mm > 0 else cores
+        extent = brain.above(self.grow_to * threshold).touching(cores) if grows else cores
+        if self.merge_mm > 0:
+            extent = Voxels.of(scores, merge(extent, mask, grid, self.merge_mm))
         return rank(cores, extent, max(threshold, float(brain.scores.min())))
 
     def _min_voxels(self, grid: Grid) -> int:
