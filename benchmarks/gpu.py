@@ -22,7 +22,7 @@ from uad_lightning.detectors import ScanView
 from uad_lightning.runs.config import load_config
 from uad_lightning.runs.weights import build_model
 
-WARM_UP, TIMED, PROFILED = 20, 100, 10
+WARM_UP, TIMED, PROFILED = 20, 100, 4
 VAE_SHAPE, VAE_BATCH = (80, 96, 80), 24
 PRESETS = ("sae", "jeanzad", "skip-ae", "recommended")
 
