@@ -61,8 +61,7 @@ class Case:
         ended = succeed(self.words)
         found = contents(self.out)
         differing = [name for name in found | self.after if found.get(name, 0) != self.after.get(name, 0)]
-        # Earlier epochs' pictures are neither synced nor drawn again.
-        assert [name for name in differing if not (kind is PowerCut and name.startswith("pictures/"))] == []
+        assert list(differing) == []
         assert kept == {name: self._stamp(name) for name in kept}
         if "train" in self.words and "checkpoints/last.ckpt" in left and "already finished" not in ended.output:
             assert f"Resuming from step {left['checkpoints/last.ckpt'][0]}." in ended.output

@@ -53,6 +53,6 @@ class ReconstructionPictures(Callback):
             samples = batch[:count, 0]
             sheet = draw(samples.cpu().numpy(), pl_module(samples).float().cpu().numpy())
             path = self.folder / f"reconstructions-{trainer.current_epoch:04d}.png"
-            with atomic(path) as draft:
+            with atomic(path, durable=True) as draft:
                 sheet.save(draft)
             self.tracker.log_subject_pictures("reconstructions", {f"step {trainer.global_step}": path})

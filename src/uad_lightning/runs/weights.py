@@ -11,12 +11,12 @@ import torch
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import atomic
 from uad_lightning.core.geometry import Grid
+from uad_lightning.core.locks import lock
 from uad_lightning.models import Model
 from uad_lightning.models.fixed import FixedModel
 from uad_lightning.runs.config import Config
 from uad_lightning.runs.feeding import check_feeding
 from uad_lightning.runs.folder import Run
-from uad_lightning.runs.sharing import lock
 
 
 def build_model(config: Config, channels: int, grid: Grid) -> Model:
@@ -41,7 +41,7 @@ def store_fixed(run: Run, model: Model) -> None:
     with lock(run.path, "checkpoints"):
         for path in (run.best_checkpoint, run.last_checkpoint):
             if not path.exists():
-                with atomic(path) as draft, draft.open("wb") as file:
+                with atomic(path, durable=True) as draft, draft.open("wb") as file:
                     torch.save({"state_dict": model.state_dict(), "global_step": 0}, file)
 
 

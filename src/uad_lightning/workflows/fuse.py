@@ -8,7 +8,6 @@ from typing import Any, Literal
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.files import write_json
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import reuse_faults
 from uad_lightning.data.scans import grid_fault
 from uad_lightning.data.table import read_table
 from uad_lightning.pipeline.fusion import Fusion, Member, Visit, shared_visits, visit_key
@@ -97,8 +96,7 @@ def _subject_faults(
         own = [record.channels for record in run.records() if record.split == "val"] if split == "val" else []
         allowed = {visit_key(record) for record in records if record.channels in own}
         strangers = [record for record in everyone if visit_key(record) not in allowed]
-        used = run.manifest["used_participants"], run.manifest["used_files"]
-        yield from (f"for {run.path}, {fault}" for fault in reuse_faults(strangers, *used))
+        yield from (f"for {run.path}, {fault}" for fault in run.reuse_faults(strangers))
         groups = {visit_key(record): record.group for record in records}
         for record in everyone:
             if visit_key(record) not in groups:

@@ -11,7 +11,8 @@ from typing import Any, get_args
 import numpy as np
 
 from uad_lightning.core.errors import UserError, raise_faults, suggest
-from uad_lightning.core.files import digest, file_digest, reserve
+from uad_lightning.core.files import digest, file_digest
+from uad_lightning.core.locks import reserved
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord, file_stem
 from uad_lightning.core.threads import thread_map
@@ -71,7 +72,7 @@ def simulate_lesions(
     source = [str(table.resolve()), file_digest(table), [*map(scan_digest, controls), *map(image_digest, files)]]
     options = [list(cases), int(variants), bool(scanner_changes), int(seed)]
     result = folder / "subjects.tsv"
-    reserve(folder / "simulation.json", [version("uad_lightning"), digest(source), *options], [result.name, IMAGES])
+    settings = [version("uad_lightning"), digest(source), *options]
 
     def write(number: int) -> list[ScanRecord]:
         control, patients = controls[number], []
@@ -95,8 +96,9 @@ def simulate_lesions(
             write_volume(_path(folder, patient, ".lesion"), lesion, grid, scan.file_grid, np.uint8)
         return patients
 
-    written = track(thread_map(write, range(len(controls))), "Planting lesions", len(controls))
-    write_table(result, [*records, *(patient for patients in written for patient in patients)])
+    with reserved(folder / "simulation.json", settings, [result.name, IMAGES]):
+        written = track(thread_map(write, range(len(controls))), "Planting lesions", len(controls))
+        write_table(result, [*records, *(patient for patients in written for patient in patients)])
     return result
 
 

@@ -16,7 +16,6 @@ from uad_lightning.callbacks.history import History
 from uad_lightning.callbacks.monitoring import ReconstructionPictures, TrainingProgress
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.errors import raise_faults
-from uad_lightning.core.files import flush
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.ranks import is_first_process
@@ -156,7 +155,6 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
             worker = launch(config.trainer)
             model.start_from(load(training))
             store_fixed(run, model)
-            flush(run.best_checkpoint.parent)
             detection.detect(worker)
             return
         if lacking := sorted(_groups(training) - _groups(validation)):
