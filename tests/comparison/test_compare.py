@@ -103,12 +103,21 @@ class TestTables:
         assert leading == [name for name, p in zip(values, dunn, strict=True) if p >= 0.01] == ["b", "c"]
         assert float(summary(out, scope="site", stratum="NA")["a"]["mean"]) == pytest.approx(values["a"][:5].mean())
         assert rf"c & \textbf{{{values['c'].mean():.3f}}} $\pm$" in (out / "latex/voxels.tex").read_text()
+        assert rf"b & {values['b'].mean():.3f}$^\dagger$ $\pm$" in (out / "latex/voxels.tex").read_text()
+        assert f'<span class="leading">{values["c"].mean():.3f}</span> ' in page
+        assert f"<span>{values['b'].mean():.3f}</span>†" in page
         assert "c & a & 12 & 0.7" in (out / "latex/paired.tex").read_text()
+        assert "covers all 6 pairs" in (out / "latex/paired.tex").read_text()
 
         uad.compare([tmp_path / name for name in "abc"], out, reference="a")
         pairs = [line for line in read_rows(out / "paired.tsv") if line["metric"] == "aupr"]
         assert [(line["first"], line["second"]) for line in pairs] == [("b", "a"), ("c", "a"), ("blind", "a")]
         assert float(pairs[1]["p_holm"]) == pytest.approx(3 * 2 / 2**12)
+
+    def test_equal_means_are_all_the_best(self, tmp_path):
+        values = {"a": BASE + 0.5, "b": BASE[::-1] + 0.5, "c": BASE + 0.49}
+        uad.compare([fake(tmp_path / name, own, setting=name) for name, own in values.items()], tmp_path / "out")
+        assert [name for name, line in summary(tmp_path / "out").items() if line["best"] == "true"] == ["a", "b"]
 
     def test_fewer_false_clusters_are_better(self, tmp_path):
         runs = [fake(tmp_path / name, BASE, setting=n, false_clusters=n) for name, n in (("many", 9), ("few", 1))]

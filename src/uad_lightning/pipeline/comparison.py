@@ -115,13 +115,25 @@ class Comparison:
         values = {row: self.values(row, metric, stratum) for row in self.contenders}
         return {row: found for row, found in values.items() if defined(found).size}
 
+    def best(self, metric: str, stratum: Stratum = OVERALL) -> list[str]:
+        """The names of the rows that share the best mean."""
+        means = {
+            row.name: round(MEASURES[metric].sign * float(nan_mean(values)), statistics.DECIMALS)
+            for row, values in self.having(metric, stratum).items()
+        }
+        return [name for name, mean in means.items() if mean == max(means.values())]
+
     @cached_property
     def metrics(self) -> list[str]:
         return [metric for metric in MEASURES if self.having(metric)]
 
     @cached_property
     def summary(self) -> list[Row]:
-        """A line for each stratum, metric and row, and for chance."""
+        """A line for each stratum, metric and row, and for chance.
+
+        Where Kruskal-Wallis finds a difference, the rows with the best mean are `best`. They are `leading` too, as are
+        those that Dunn's test does not put below them.
+        """
         leading = {
             (line["scope"], line["stratum"], line["metric"], name)
             for line in self.kruskal_dunn
@@ -132,9 +144,11 @@ class Comparison:
         for stratum in self.strata:
             for metric in (metric for metric in self.metrics if self.having(metric, stratum)):
                 about = stratum.about | {"metric": metric}
+                best = self.best(metric, stratum)
                 for row in self.contenders:
                     leads = (*about.values(), row.name) in leading
-                    lines.append(about | _names(row) | self._estimate(row, metric, stratum) | {"leading": leads})
+                    verdict = {"best": leads and row.name in best, "leading": leads}
+                    lines.append(about | _names(row) | self._estimate(row, metric, stratum) | verdict)
                 if not math.isnan(chance := self.chance(metric, stratum)):
                     lines.append(about | {"name": CHANCE, "mean": chance})
         return lines + self._pooled()
@@ -213,7 +227,7 @@ class Comparison:
         if len(groups) < 2:
             return
         names, test = list(groups), statistics.kruskal_dunn(list(groups.values()))
-        best = int(np.argmax([nan_mean(values) for values in groups.values()]))
+        best = names.index(self.best(metric, stratum)[0])
         for other in (index for index in range(len(names)) if index != best):
             p = float(test.dunn[best, other])
             worse = max(p, test.p) < THESIS_ALPHA and test.mean_ranks[other] < test.mean_ranks[best]

@@ -6,7 +6,6 @@ from pathlib import Path
 from uad_lightning.core.files import write_text
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.metrics.curves import ABSCISSAS, CURVES
-from uad_lightning.metrics.statistics import nan_mean
 from uad_lightning.pipeline.comparison import MEASURES, Comparison, Row
 from uad_lightning.pipeline.comparison_maps import Evidence
 from uad_lightning.pipeline.contenders import Trial
@@ -42,12 +41,13 @@ def write_comparison(
             write_tsv(folder / f"{name}.tsv", rows)
 
     arranged, pairs = tables.arrange(comparison), _chief_pairs(comparison, metric)
+    tests = sum(line["metric"] == metric for line in comparison.paired)
     for name, table in arranged.items():
         for spread, ending in SPREADS.items():
             if spread == "std" or not table.pooled:
                 write_text(folder / "latex" / f"{name}{ending}.tex", tables.latex_table(table, spread))
     if pairs:
-        write_text(folder / "latex" / "paired.tex", tables.latex_pairs(pairs, metric))
+        write_text(folder / "latex" / "paired.tex", tables.latex_pairs(pairs, metric, tests))
 
     page = render(
         "comparison.html",
@@ -58,7 +58,7 @@ def write_comparison(
         measures=MEASURES,
         metric=metric,
         pairs=pairs,
-        tests=sum(line["metric"] == metric for line in comparison.paired),
+        tests=tests,
         dunn=[line for line in comparison.kruskal_dunn if (line["scope"], line["metric"]) == ("overall", metric)],
         figures=write_figures(folder / "figures", comparison, evidence, metric),
         formats=tables,
@@ -77,8 +77,7 @@ def _chief_pairs(comparison: Comparison, metric: str) -> list[Row]:
     lines = [line for line in comparison.paired if line["metric"] == metric]
     if comparison.reference or not lines:
         return lines
-    means = {row.name: MEASURES[metric].sign * float(nan_mean(one)) for row, one in comparison.having(metric).items()}
-    best = max(means, key=means.__getitem__)
+    best = comparison.best(metric)[0]
     with_best = [_swapped(line) if line["second"] == best else line for line in lines if best in _names(line)]
     with_blind = [line for line in lines if "blind" in _names(line) and best not in _names(line)]
     return with_best + [_swapped(line) if line["first"] == "blind" else line for line in with_blind]

@@ -104,7 +104,8 @@ def latex_table(table: Table, spread: str) -> str:
         if line is None:
             return ""
         mean, beside = escape(figure(line["mean"])), interval(line) if spread == "ci" else plus_minus(line)
-        return " ".join(filter(None, [rf"\textbf{{{mean}}}" if line.get("leading") else mean, escape(beside)]))
+        marked = rf"\textbf{{{mean}}}" if line.get("best") else mean + r"$^\dagger$" * line.get("leading", False)
+        return " ".join(filter(None, [marked, escape(beside)]))
 
     def rows(block: Block) -> list[list[str]]:
         counts = [
@@ -118,8 +119,9 @@ def latex_table(table: Table, spread: str) -> str:
         return [row for row in ([heading, *counts], *lines) if any(row)]
 
     comment = (
-        f"Mean {'[95% interval]' if spread == 'ci' else 'and standard deviation'} over n participants. Bold: the best, "
-        "and those that Dunn's test does not put below it at p < 0.01. *: Kruskal-Wallis finds no difference."
+        f"Mean {'[95% interval]' if spread == 'ci' else 'and standard deviation'} over n participants. Bold: the best "
+        "mean. Dagger: Dunn's test does not put the row below it at p < 0.01, which does not show them to be equal. "
+        "*: Kruskal-Wallis finds no difference, so nothing is marked."
     )
     if table.pooled:
         comment = "Over the pixels of all pictures: the mean and standard deviation over seeds."
@@ -127,13 +129,17 @@ def latex_table(table: Table, spread: str) -> str:
     return tabular(header, [rows(block) for block in table.blocks], 1, comment)
 
 
-def latex_pairs(lines: Sequence[Row], metric: str) -> str:
+def latex_pairs(lines: Sequence[Row], metric: str, tests: int) -> str:
+    """`lines` may be only some of the `tests` that Holm's correction covers."""
+
     def row(line: Row) -> list[str]:
         difference = f"{figure(line['difference'])} {interval(line)}"
         cells = (line["first"], line["second"], line["participants"], difference)
         return [escape(str(cell)) for cell in (*cells, p_value(line["p"]), p_value(line["p_holm"]))]
 
     header = ["First", "Second", "$n$", f"Difference in {escape(MEASURES[metric].title)}", "$p$", "Holm's $p$"]
-    return tabular(
-        header, [list(map(row, lines))], 2, "First minus second [95% interval], and Wilcoxon's signed-rank test."
+    comment = (
+        "First minus second [95% interval, not corrected], and Wilcoxon's signed-rank test. "
+        f"Holm's correction covers all {tests} pairs of this metric."
     )
+    return tabular(header, [list(map(row, lines))], 2, comment)
