@@ -125,6 +125,13 @@ class TestTables:
         lines = summary(tmp_path / "out", "false_clusters")
         assert (lines["few"]["leading"], lines["many"]["leading"]) == ("true", "false")
 
+    def test_runs_that_finished_after_their_study_left_are_compared(self, tmp_path):
+        fake(tmp_path / "a", BASE)
+        (fake(tmp_path / "b", BASE) / "run.json").write_text(json.dumps({"format": 1, "finished": False}))
+        study(tmp_path, ("a", 0, "n/a", "queued", "a"), ("b", 0, "n/a", "running", "b"))
+        assert "b (running)" in compared([tmp_path], tmp_path / "out")
+        assert list(summary(tmp_path / "out")) == ["a", "blind", "chance"]
+
     def test_a_study_keeps_its_failures_in_sight_and_folds_add_up(self, tmp_path):
         for name, part in (("a0", np.s_[:6]), ("a1", np.s_[6:]), ("b0", np.s_[:6])):
             fake(tmp_path / name, BASE[part], IDS[part])

@@ -98,7 +98,9 @@ def line_up(trials: Sequence[Trial]) -> tuple[list[Contender], list[Contender]]:
 
 def _study(path: Path) -> Iterator[Trial]:
     for row in read_cells(path / STUDY, "method", "seed", "status", "folder"):
-        folder, status = path / row["folder"], row["status"]
+        folder = path / row["folder"]
+        # The table is out of date once its command has left, as with --no-wait.
+        status = FINISHED if _is_trained(folder) else row["status"]
         folder = folder if (folder / IDENTITY).is_file() else folder / EVALUATION
         trial = Trial(row["method"], None if is_missing(row["seed"]) else row["seed"], row.get("fold"), status, folder)
         if status == FINISHED and is_evaluated(folder):
@@ -114,7 +116,7 @@ def _loose(path: Path) -> Trial:
         seed = evaluation.origin.seed
         return Trial("", None if seed is None else str(seed), None, FINISHED, folder, evaluation)
     if (path / MANIFEST).is_file():
-        if read_json(path / MANIFEST).get("finished"):
+        if _is_trained(path):
             raise UserError(f"{path} has not been evaluated. Run `uad evaluate {path}` first.")
         return Trial("", None, None, "unfinished", folder)
     if (path / IDENTITY).is_file():
@@ -123,6 +125,10 @@ def _loose(path: Path) -> Trial:
         f"{path} {f'has no {MANIFEST}, {IDENTITY} or {STUDY}' if path.is_dir() else 'is not a folder'}. "
         "Give the folder of a run, an evaluation or a study."
     )
+
+
+def _is_trained(run: Path) -> bool:
+    return (run / MANIFEST).is_file() and bool(read_json(run / MANIFEST).get("finished"))
 
 
 def _methods(trials: Sequence[Trial]) -> Iterator[tuple[str, list[Trial]]]:
