@@ -129,3 +129,11 @@ def test_jobs_share_the_cores_and_the_visible_gpus(devices, jobs, gpus, threads,
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     slots = slot_environments([TrainerSettings(devices=devices)] * 9, jobs)
     assert [(slot["CUDA_VISIBLE_DEVICES"], slot["OMP_NUM_THREADS"]) for slot in slots] == [(g, threads) for g in gpus]
+
+
+@pytest.mark.parametrize("design", [{}, {"shares": [1, 0, 0, 1]}, {"split_seed": 3}])
+def test_a_table_keeps_its_split_and_the_unused_settings_are_named(table, tmp_path, caplog, design):
+    study(write_study(tmp_path / "mine.yaml", methods=["zscore"], **design), tmp_path / "out", table, start=False)
+    frozen, given = ([row["split"] for row in read_rows(one)] for one in (tmp_path / "out/subjects.tsv", table))
+    assert frozen == given
+    assert ("are not used" in caplog.text) == bool(design)

@@ -204,6 +204,12 @@ class StudyFolder:
             tables = dict(enumerate(assign_folds(records, design.folds, *choice), start=1))
         elif records[0].split is None:
             tables = {None: assign_splits(records, *choice)}
+        elif any(choice):
+            log.warning(
+                "%s has its own split, which is kept: the study's split_seed, shares and patient_shares are not used. "
+                "To use them, remove its split column.",
+                self.plan.table,
+            )
         return {fold: [record.split for record in table] for fold, table in tables.items()}
 
     @cached_property
