@@ -126,8 +126,10 @@ def test_what_would_mislead_or_overwrite_is_refused(trained, scored, tmp_path, m
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "umap", None)
         refused("--no-umap")
+    save(copy / "maps/blind/secret105_anomaly.nii.gz", np.zeros((5, 5, 5), np.float32))
+    refused("not the map that was written for secret105", out=tmp_path / "begun", umap=False)
     (copy / "maps/blind/secret105_anomaly.nii.gz").unlink()
-    refused("secret105_anomaly.nii.gz is missing")
+    refused("maps are missing: .*secret105_anomaly.nii.gz")
     first, second, *rest = read_rows(copy / "scans.tsv")
     write_rows(copy / "scans.tsv", [first | {"T1w": second["T1w"]}, second | {"T1w": first["T1w"]}, *rest])
     refused("secret100 has changed")

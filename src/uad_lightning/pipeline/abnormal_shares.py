@@ -14,12 +14,11 @@ from uad_lightning.core.layout import DETECTOR_FOLDER, FUSION
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.images import read_volume
-from uad_lightning.data.scans import read_brain_mask, scan_digest
+from uad_lightning.data.scans import read_brain_mask
 from uad_lightning.metrics.tail import UpperTail
-from uad_lightning.pipeline.evaluations import Evaluation, number, scan_name
-from uad_lightning.pipeline.pairing import listed
+from uad_lightning.pipeline.evaluations import Evaluation, number
 from uad_lightning.pipeline.regions import RegionSource
+from uad_lightning.pipeline.scored_scans import changes, read_map
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.postprocess.parcellation import BRAIN, Parcellation
 from uad_lightning.runs.folder import Run
@@ -72,7 +71,7 @@ class Measurer:
             raise UserError(f"{run.path} is a run on 2D pictures, and this study is of brains. Use `uad compare`.")
         if not (controls := run.controls(split)):
             raise UserError(f"{run.path} has no control in the {split} split. Choose another with --controls.")
-        raise_faults(folder, _faults(evaluation))
+        raise_faults(folder, changes(evaluation))
         return cls(evaluation, detectors, run, controls, trust)
 
     def parcellation(self, source: RegionSource) -> Parcellation:
@@ -120,24 +119,6 @@ class Measurer:
         )
         shares = []
         for name, (threshold, _) in levels.items():
-            volume = read_volume(path := self.evaluation.map(name, scan))
-            if not volume.grid.matches(self.run.grid) or not np.isfinite(volume.data).all():
-                raise UserError(f"{path} is not the map that was written for {scan}. Delete it, and evaluate again.")
-            shares.append(parcellation.shares(volume.data > threshold, mask))
+            scores = read_map(self.evaluation, name, scan, self.run.grid)
+            shares.append(parcellation.shares(scores > threshold, mask))
         return np.stack(shares)
-
-
-def _faults(evaluation: Evaluation) -> list[str]:
-    """The brain masks come from the scans, so those must be as they were."""
-    records, digests = evaluation.records, evaluation.digests
-    if lost := evaluation.scans.keys() - records.keys():
-        return [f"its scans.tsv does not list {listed(lost)}. Repeat the `uad evaluate` command."]
-    now = dict(zip(digests, thread_map(lambda name: scan_digest(records[name]), digests), strict=True))
-    faults = [
-        f"the scan of {name} has changed since it was scored. Restore it." for name in now if now[name] != digests[name]
-    ]
-    # Only a detector with maps counts clusters.
-    maps = (evaluation.map(row["detector"], scan_name(row)) for row in evaluation.rows if "clusters" in row)
-    if missing := [str(path) for path in maps if not path.is_file()]:
-        faults.append(f"maps are missing: {listed(missing)}. Repeat the `uad evaluate` command.")
-    return faults

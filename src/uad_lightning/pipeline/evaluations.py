@@ -96,6 +96,11 @@ class Evaluation:
         return detectors
 
     @cached_property
+    def mapped(self) -> list[str]:
+        """The detectors that gave maps. Only they count clusters."""
+        return list(dict.fromkeys(row["detector"] for row in self.rows if "clusters" in row))
+
+    @cached_property
     def label_rows(self) -> list[Cells]:
         """A row for each scan, detector and lesion label, where several labels are lesions."""
         path = self.folder / BY_LABEL

@@ -7,13 +7,38 @@ import numpy as np
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.findings import ScanResult
+from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Labels, Scan
+from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import read_volume
 from uad_lightning.data.scans import scan_digest
 from uad_lightning.metrics.curves import CurveTruth
 from uad_lightning.pipeline.evaluations import Evaluation, number
-from uad_lightning.pipeline.pairing import ROUNDING
+from uad_lightning.pipeline.pairing import ROUNDING, listed
 from uad_lightning.pipeline.pictures import at_file_size
+
+
+def changes(evaluation: Evaluation) -> list[str]:
+    """Which of its scans and maps are no longer as they were."""
+    records, digests = evaluation.records, evaluation.digests
+    if lost := evaluation.scans.keys() - records.keys():
+        return [f"its scans.tsv leads to no files of {listed(lost)}. Restore them, or repeat its `uad evaluate`."]
+    now = dict(zip(digests, thread_map(lambda name: scan_digest(records[name]), digests), strict=True))
+    faults = [
+        f"the scan of {name} has changed since it was scored. Restore it." for name in now if now[name] != digests[name]
+    ]
+    maps = (evaluation.map(detector, scan) for detector in evaluation.mapped for scan in evaluation.detectors[detector])
+    if missing := [str(path) for path in maps if not path.is_file()]:
+        faults.append(f"maps are missing: {listed(missing)}. Repeat the `uad evaluate` command.")
+    return faults
+
+
+def read_map(evaluation: Evaluation, detector: str, scan: str, grid: Grid) -> np.ndarray:
+    """That detector's map `[z, y, x]` of a scan on `grid`."""
+    volume = read_volume(path := evaluation.map(detector, scan))
+    if not volume.grid.matches(replace(grid, colours=0)) or not np.isfinite(volume.data).all():
+        raise UserError(f"{path} is not the map that was written for {scan}. Delete it, and evaluate again.")
+    return volume.data
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +62,7 @@ class ScoredScan:
         return cls(scan, labels, CurveTruth(labels.lesion, scan.mask, labels.ignore) if labels else None)
 
     def map(self, one: Evaluation, detector: str) -> np.ndarray:
-        path = one.map(detector, self.scan.name)
-        volume = read_volume(path)
-        if not volume.grid.matches(replace(self.scan.grid, colours=0)) or not np.isfinite(volume.data).all():
-            raise UserError(f"{path} is not the map that was written for {self.scan.name}. Evaluate the run again.")
-        return volume.data
+        return read_map(one, detector, self.scan.name, self.scan.grid)
 
     def curves(self, one: Evaluation, detector: str, scores: np.ndarray) -> np.ndarray:
         """The heights `[3, points]` of that detector's `map`, if they have the area that the tables show."""

@@ -78,8 +78,8 @@ def figure(value: float | None) -> str:
     if value is None or math.isnan(value):
         return "n/a"
     decimals = 2 if abs(value) >= 10 else 3
-    if 1e-6 <= abs(value) < 1e-3:
-        decimals = 1 - math.floor(math.log10(abs(value)))
+    if 1e-6 <= (size := float(f"{abs(value):.2g}")) < 1e-3:
+        decimals = 1 - math.floor(math.log10(size))
     return f"{value:z.{decimals}f}".replace("-", "−")
 
 

@@ -7,18 +7,18 @@ import numpy as np
 
 from uad_lightning.core import extras
 from uad_lightning.core.errors import UserError, raise_faults, suggest
-from uad_lightning.core.files import digest, read_json, reserve
-from uad_lightning.core.layout import EVALUATION_FOLDERS, IDENTITY, SCANS, SUMMARY, read_versioned
+from uad_lightning.core.files import digest, reserve
+from uad_lightning.core.layout import EVALUATION_FOLDERS
 from uad_lightning.core.progress import log, track
 from uad_lightning.core.protocols import SpatialEncoder
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.images import image_digest, read_volume
+from uad_lightning.data.images import image_digest
 from uad_lightning.data.scans import scan_digest
-from uad_lightning.data.table import read_table
+from uad_lightning.pipeline.evaluations import Evaluation, is_evaluated
 from uad_lightning.pipeline.latents import MIN_POINTS, PLOTS, LatentSamples
 from uad_lightning.pipeline.lesions import Annotated, Histograms, Row, is_annotated, lesion_rows, read_labels
-from uad_lightning.pipeline.results import ResultsFolder
+from uad_lightning.pipeline.scored_scans import changes, read_map
 from uad_lightning.reports.analysis import OUTPUTS, Analysis, write_analysis
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive
@@ -49,18 +49,14 @@ def analyse(
     if opened.grid.is_picture:
         raise UserError(f"{run} is a run on 2D pictures, and these analyses are of lesions in 3D. Use `uad compare`.")
     weights = Weights.load(opened, opened.best_checkpoint)
-    folder = ResultsFolder(Path(evaluation or opened.path / EVALUATION_FOLDERS["test"]), "evaluation", {})
-    scored = _scored(opened, weights, folder)
-    records, notes = list(filter(is_annotated, scored)), []
+    scored = _open(opened, weights, Path(evaluation or opened.path / EVALUATION_FOLDERS["test"]))
+    records, notes = list(filter(is_annotated, scored.records.values())), []
     if not records:
-        raise UserError(f"{folder.path} has no control and no lesion mask. Evaluate a table with a lesion column.")
-    if len(records) < len(scored):
-        notes.append(f"Patients with no lesion mask are left out: {len(scored) - len(records)} of the scans.")
+        raise UserError(f"{scored.folder} has no control and no lesion mask. Evaluate a table with a lesion column.")
+    if unmasked := len(scored.records) - len(records):
+        notes.append(f"Patients with no lesion mask are left out: {unmasked} of the scans.")
     if patient is not None and patient not in (masked := [record.name for record in records if record.lesion]):
         raise UserError(f"--patient {patient} is not a scan with a lesion mask. {suggest(patient, masked)}")
-    rows = read_json(folder.entry(records[0].name))["rows"]
-    detectors = [row["detector"] for row in rows if row["clusters"] is not None]  # Those with maps.
-    raise_faults(folder.path, (fault for record in records for fault in _faults(folder, record, detectors)))
 
     model, samples = weights.model, None
     if not isinstance(model, SpatialEncoder):
@@ -71,7 +67,7 @@ def analyse(
     inputs = [[one.name, scan_digest(one), one.lesion and image_digest(one.lesion)] for one in records]
     reserve(out / "analysis.json", {"of": digest([weights.digest, inputs]), "patient": patient, "umap": umap}, OUTPUTS)
     with exclusive(out):
-        lesions, histograms = _measure(opened, folder, records, detectors, samples)
+        lesions, histograms = _measure(opened, scored, records, samples)
         if not lesions:
             notes.append("No scan has a lesion inside its brain mask, so only healthy tissue is shown.")
         latents = _project(samples, notes) if samples else {}
@@ -81,34 +77,26 @@ def analyse(
         return write_analysis(out, Analysis(kind, opened.channels, len(records), lesions, histograms, latents, notes))
 
 
-def _scored(run: Run, weights: Weights, folder: ResultsFolder) -> list[ScanRecord]:
-    if not all((folder.path / name).is_file() for name in (IDENTITY, SCANS, SUMMARY)):
+def _open(run: Run, weights: Weights, folder: Path) -> Evaluation:
+    if not is_evaluated(folder):
         raise UserError(
-            f"{folder.path} holds no finished evaluation. Run `uad evaluate {run.path}`, or name the folder of one "
+            f"{folder} holds no finished evaluation. Run `uad evaluate {run.path}`, or name the folder of one "
             "with --evaluation."
         )
-    if read_versioned(folder.path / IDENTITY)["weights"] != weights.digest:
-        raise UserError(f"{folder.path} was scored with other weights than the best of {run.path}. Give its own run.")
-    records = read_table(folder.path / SCANS, run.channels)
-    if left := [record.name for record in records if not folder.entry(record.name).is_file()]:
-        raise UserError(f"{folder.path} has no result for {left[0]}. Repeat its `uad evaluate` command.")
-    return records
-
-
-def _faults(folder: ResultsFolder, record: ScanRecord, detectors: Sequence[str]) -> list[str]:
-    if read_json(folder.entry(record.name))["scan"] != scan_digest(record):
-        return [f"the scan of {record.name} has changed since it was scored. Restore it, or evaluate it again."]
-    maps = (folder.map(detector, record.name) for detector in detectors)
-    return [f"{path} is missing. Repeat the `uad evaluate` command." for path in maps if not path.is_file()]
+    scored = Evaluation.open(folder)
+    if scored.identity["weights"] != weights.digest:
+        raise UserError(f"{folder} was scored with other weights than the best of {run.path}. Give its own run.")
+    raise_faults(folder, changes(scored))
+    return scored
 
 
 def _measure(
-    run: Run, folder: ResultsFolder, records: Sequence[ScanRecord], detectors: list[str], samples: LatentSamples | None
+    run: Run, scored: Evaluation, records: Sequence[ScanRecord], samples: LatentSamples | None
 ) -> tuple[list[Row], list[Row]]:
     def read(record: ScanRecord) -> tuple[Annotated, list[Row]]:
         scan = run.reader.scan(run.reference.adopt(record))
         one = Annotated(record, scan, read_labels(record, scan.mask, scan.grid))
-        maps = {name: read_volume(folder.map(name, record.name)).data for name in detectors if one.labels.any()}
+        maps = {name: read_map(scored, name, record.name, scan.grid) for name in scored.mapped if one.labels.any()}
         return one, list(lesion_rows(one, run.channels, maps))
 
     spans = np.ptp(run.reference.means[:, run.reference.mask], axis=1).tolist()
