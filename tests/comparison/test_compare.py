@@ -16,7 +16,7 @@ from scipy import stats
 import uad_lightning as uad
 from uad_lightning import UserError
 from uad_lightning.cli import main
-from uad_lightning.reports import comparison as reports
+from uad_lightning.reports.comparison import files as reports
 from uad_lightning.reports.latex import escape
 
 IDS = [f"p{index:02d}" for index in range(12)]

@@ -5,7 +5,7 @@ import pytest
 from phantoms import QUICK, read_rows, write_cohort
 
 import uad_lightning as uad
-from uad_lightning.reports import comparison as reports
+from uad_lightning.reports.comparison import files as reports
 
 
 @pytest.fixture(scope="module")

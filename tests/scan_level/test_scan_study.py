@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score, roc_curve
 import uad_lightning as uad
 from uad_lightning import UserError
 from uad_lightning.cli import main
-from uad_lightning.pipeline.abnormal_shares import SHARE, Measured
 from uad_lightning.pipeline.contenders import Trial
-from uad_lightning.pipeline.scan_level import Outcome
+from uad_lightning.pipeline.scan_study.abnormal_shares import SHARE, Measured
+from uad_lightning.pipeline.scan_study.tables import Outcome
 from uad_lightning.pipeline.scoring import Scorer
 
 BASELINE = {"data.allow_patients": True, "tracker.mode": "disabled", "evaluation.after_training": "test"}

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from uad_lightning.core.files import write_text
 from uad_lightning.core.layout import RIVALS
 from uad_lightning.core.tsv import write_tsv
-from uad_lightning.pipeline.latents import REPLICAS
-from uad_lightning.pipeline.lesions import CONTROL, SPARED, Row, correlations
+from uad_lightning.pipeline.analysis.latents import REPLICAS
+from uad_lightning.pipeline.analysis.lesions import CONTROL, SPARED, Row, correlations
 from uad_lightning.reports.cohort import scan_name
 from uad_lightning.reports.figures import save_figures
 from uad_lightning.reports.pages import PAGE, render

@@ -19,6 +19,10 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
 }
+WIDTH, DPI = 7.2, 200
+"""A figure that fits a paper's page is this wide, in inches, and has these `FONTS`."""
+FONTS = {"font.size": 7, "axes.titlesize": 8}
+DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 
 
 def save_figures(

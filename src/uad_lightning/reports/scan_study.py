@@ -14,11 +14,10 @@ from uad_lightning.core.files import write_text
 from uad_lightning.core.layout import RIVALS
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.metrics.curves import ABSCISSAS, CURVES
-from uad_lightning.pipeline.abnormal_shares import SCORE
-from uad_lightning.pipeline.scan_level import ScanStudy
+from uad_lightning.pipeline.scan_study.abnormal_shares import SCORE
+from uad_lightning.pipeline.scan_study.tables import ScanStudy
 from uad_lightning.postprocess.parcellation import BRAIN
-from uad_lightning.reports.comparison_figures import DASHES, DPI, FONTS, WIDTH
-from uad_lightning.reports.figures import save_figures
+from uad_lightning.reports.figures import DASHES, DPI, FONTS, WIDTH, save_figures
 from uad_lightning.reports.pages import PAGE, render
 
 FIGURE = "figure"

@@ -15,9 +15,9 @@ from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import image_digest
 from uad_lightning.data.scans import scan_digest
+from uad_lightning.pipeline.analysis.latents import MIN_POINTS, PLOTS, LatentSamples
+from uad_lightning.pipeline.analysis.lesions import Annotated, Histograms, Row, is_annotated, lesion_rows, read_labels
 from uad_lightning.pipeline.evaluations import Evaluation, is_evaluated
-from uad_lightning.pipeline.latents import MIN_POINTS, PLOTS, LatentSamples
-from uad_lightning.pipeline.lesions import Annotated, Histograms, Row, is_annotated, lesion_rows, read_labels
 from uad_lightning.pipeline.scored_scans import changes, read_map
 from uad_lightning.reports.analysis import OUTPUTS, Analysis, write_analysis
 from uad_lightning.runs.folder import Run

@@ -6,12 +6,12 @@ from pathlib import Path
 from uad_lightning.core.errors import UserError, raise_faults, suggest
 from uad_lightning.core.outputs import Outputs
 from uad_lightning.core.progress import log
-from uad_lightning.pipeline.cautions import cautions
-from uad_lightning.pipeline.comparison import MEASURES, Comparison
-from uad_lightning.pipeline.comparison_maps import Evidence, gather
+from uad_lightning.pipeline.comparison.cautions import cautions
+from uad_lightning.pipeline.comparison.maps import Evidence, gather
+from uad_lightning.pipeline.comparison.tables import MEASURES, Comparison
 from uad_lightning.pipeline.contenders import find_trials, line_up
 from uad_lightning.pipeline.pairing import require_paired
-from uad_lightning.reports.comparison import OUTPUTS, write_comparison
+from uad_lightning.reports.comparison.files import OUTPUTS, write_comparison
 from uad_lightning.reports.pages import PAGE
 
 USUAL_METRICS = ("aupr", "patients_flagged", "psnr", "controls_flagged")

@@ -9,12 +9,12 @@ from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.layout import WORK
 from uad_lightning.core.outputs import Outputs
 from uad_lightning.core.progress import log
-from uad_lightning.pipeline.abnormal_shares import Measurer
 from uad_lightning.pipeline.contenders import Contender, Trial, find_trials, line_up
 from uad_lightning.pipeline.evaluations import Evaluation
 from uad_lightning.pipeline.pairing import listed, require_paired
-from uad_lightning.pipeline.regions import RegionSource
-from uad_lightning.pipeline.scan_level import Outcome, ScanStudy
+from uad_lightning.pipeline.scan_study.abnormal_shares import Measurer
+from uad_lightning.pipeline.scan_study.regions import RegionSource
+from uad_lightning.pipeline.scan_study.tables import Outcome, ScanStudy
 from uad_lightning.reports.pages import PAGE
 from uad_lightning.reports.scan_study import OUTPUTS, write_scan_study
 

@@ -13,7 +13,7 @@ from uad_lightning.core.progress import track
 from uad_lightning.core.threads import thread_map
 from uad_lightning.metrics.curves import ABSCISSAS
 from uad_lightning.metrics.statistics import nan_mean
-from uad_lightning.pipeline.comparison import Comparison
+from uad_lightning.pipeline.comparison.tables import Comparison
 from uad_lightning.pipeline.contenders import Contender
 from uad_lightning.pipeline.evaluations import Evaluation, number
 from uad_lightning.pipeline.pairing import listed

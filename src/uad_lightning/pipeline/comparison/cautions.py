@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from uad_lightning.metrics.statistics import kruskal_dunn, pairs_needed
-from uad_lightning.pipeline.comparison import MEASURES, PAIRED_ALPHA, THESIS_ALPHA, Comparison
+from uad_lightning.pipeline.comparison.tables import MEASURES, PAIRED_ALPHA, THESIS_ALPHA, Comparison
 from uad_lightning.pipeline.contenders import Contender, Trial
 from uad_lightning.pipeline.pairing import listed
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from uad_lightning.core.files import write_text
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.metrics.curves import ABSCISSAS, CURVES
-from uad_lightning.pipeline.comparison import MEASURES, Comparison, Row
-from uad_lightning.pipeline.comparison_maps import Evidence
+from uad_lightning.pipeline.comparison.maps import Evidence
+from uad_lightning.pipeline.comparison.tables import MEASURES, Comparison, Row
 from uad_lightning.pipeline.contenders import Trial
-from uad_lightning.reports import comparison_tables as tables
-from uad_lightning.reports.comparison_figures import FIGURES, write_figures
+from uad_lightning.reports.comparison import tables
+from uad_lightning.reports.comparison.figures import FIGURES, write_figures
 from uad_lightning.reports.pages import PAGE, render
 
 SPREADS = {"std": "", "ci": "_ci"}

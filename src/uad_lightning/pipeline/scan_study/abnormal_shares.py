@@ -17,7 +17,7 @@ from uad_lightning.core.threads import thread_map
 from uad_lightning.data.scans import read_brain_mask
 from uad_lightning.metrics.tail import UpperTail
 from uad_lightning.pipeline.evaluations import Evaluation, number
-from uad_lightning.pipeline.regions import RegionSource
+from uad_lightning.pipeline.scan_study.regions import RegionSource
 from uad_lightning.pipeline.scored_scans import changes, read_map
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.postprocess.parcellation import BRAIN, Parcellation

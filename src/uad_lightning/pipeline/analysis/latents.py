@@ -13,7 +13,7 @@ from uad_lightning.core.protocols import SpatialEncoder
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.reference import Reference
-from uad_lightning.pipeline.lesions import Annotated, Row, places_mm, read_labels
+from uad_lightning.pipeline.analysis.lesions import Annotated, Row, places_mm, read_labels
 
 PLOTS = ("subject", "label", "location")
 HEALTHY_POINTS, POINTS_PER_LABEL = 1500, 400

@@ -11,8 +11,8 @@ from uad_lightning.core.records import person_key
 from uad_lightning.metrics.curves import CURVES, CurveTruth
 from uad_lightning.metrics.scans import best_gmean, chance_gmean, scan_auroc
 from uad_lightning.metrics.statistics import defined, deviation, nan_mean
-from uad_lightning.pipeline.abnormal_shares import Measured
 from uad_lightning.pipeline.contenders import Trial
+from uad_lightning.pipeline.scan_study.abnormal_shares import Measured
 
 Row = dict[str, Any]
 METRICS = ("auroc", "best_gmean")

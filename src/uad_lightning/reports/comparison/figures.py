@@ -14,19 +14,16 @@ from PIL import Image
 
 from uad_lightning.metrics.curves import ABSCISSAS
 from uad_lightning.metrics.statistics import defined
-from uad_lightning.pipeline.comparison import MEASURES, Comparison
-from uad_lightning.pipeline.comparison_maps import Evidence, Example
+from uad_lightning.pipeline.comparison.maps import Evidence, Example
+from uad_lightning.pipeline.comparison.tables import MEASURES, Comparison
 from uad_lightning.pipeline.contenders import Contender
-from uad_lightning.reports.figures import save_figures
+from uad_lightning.reports.figures import DASHES, DPI, FONTS, WIDTH, save_figures
 from uad_lightning.reports.pictures import HEAT, overlay, thumbnail
 
 FIGURES = ("metrics", "curves", "maps")
-WIDTH, DPI = 7.2, 200
 MAX_COLUMNS = 7
 LABEL_LENGTH = 45
-FONTS = {"font.size": 7, "axes.titlesize": 8}
 SIDES = ((0.02, "R", "left"), (0.98, "L", "right"))
-DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 AXES = (
     ("ROC", "False-positive rate", "True-positive rate"),
     ("PR", "Recall", "Precision"),

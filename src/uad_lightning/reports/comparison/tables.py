@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from uad_lightning.pipeline.comparison import MEASURES, POOLED, THESIS_ALPHA, Comparison, Row
+from uad_lightning.pipeline.comparison.tables import MEASURES, POOLED, THESIS_ALPHA, Comparison, Row
 from uad_lightning.reports.latex import escape, tabular
 
 OVERALL_TABLES = {

@@ -1,0 +1,1 @@
+"""What `uad analyse` computes."""
