@@ -137,3 +137,10 @@ def test_a_table_keeps_its_split_and_the_unused_settings_are_named(table, tmp_pa
     frozen, given = ([row["split"] for row in read_rows(one)] for one in (tmp_path / "out/subjects.tsv", table))
     assert frozen == given
     assert ("are not used" in caplog.text) == bool(design)
+
+
+def test_a_taken_folder_is_refused_before_any_scan_is_read(tmp_path):
+    table = write_cohort(tmp_path)
+    (tmp_path / "secret000_T1w.nii.gz").write_text("damaged")
+    with pytest.raises(UserError, match=r"already holds subjects\.tsv"):
+        study(write_study(tmp_path / "mine.yaml", methods=["zscore"]), tmp_path, table)

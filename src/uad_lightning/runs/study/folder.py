@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from uad_lightning.core.errors import UserError, raise_faults
-from uad_lightning.core.files import digest, read_json, reserve, write_json
+from uad_lightning.core.files import digest, read_json, refuse_others, reserve, write_json
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord, Split
@@ -84,12 +84,13 @@ class StudyFolder:
         return Counter(self.status(run.key) for run in self.plan.runs)
 
     def refuse_changes(self, trust: bool) -> None:
-        """Refuse a folder with another split, or whose runs were begun with other settings or scans."""
+        """Refuse a folder with other files or another split, or whose runs were begun with other settings or scans."""
         if (marker := self.path / IDENTITY).exists() and read_versioned(marker) != self._identity:
             raise UserError(
                 f"{self.path} holds a study on other subjects, splits or folds, and its split is frozen. "
                 "Choose another --out."
             )
+        refuse_others(marker, self._identity, OWN_NAMES)
         faults: list[str] = []
         grids: dict[Any, Grid] = {}
         for run in self.plan.runs:
