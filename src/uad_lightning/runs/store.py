@@ -11,16 +11,17 @@ import numpy as np
 from uad_lightning.core.disk import require_room, write_array
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.files import atomic, digest, discard, read_json, write_json
+from uad_lightning.core.layout import DETECTOR_MANIFEST, FORMAT, read_versioned
 from uad_lightning.core.locks import lock
 from uad_lightning.detectors import Arrays, Detector
 from uad_lightning.postprocess import Calibration, Postprocess
 from uad_lightning.runs.config import RIVALS, Config
-from uad_lightning.runs.folder import FORMAT, Run, read_versioned
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.schema import Part, dump, resolve
 from uad_lightning.runs.sharing import Job, Worker, share
 from uad_lightning.runs.weights import Weights
 
-MANIFEST, PLAN, MEASURES = "manifest.json", "plan.json", "measures"
+PLAN, MEASURES = "plan.json", "measures"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def fingerprints(run: Run, weights: Weights) -> dict[str, str]:
 
 def stored_names(folder: Path) -> list[str]:
     """The complete detectors in `folder`."""
-    return sorted(path.parent.name for path in folder.glob(f"*/{MANIFEST}"))
+    return sorted(path.parent.name for path in folder.glob(f"*/{DETECTOR_MANIFEST}"))
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,11 @@ class DetectorStore:
 
     @property
     def complete(self) -> bool:
-        return (self.folder / MANIFEST).exists()
+        return (self.folder / DETECTOR_MANIFEST).exists()
 
     def manifest(self) -> dict[str, Any]:
         """Refuses a detector that was fitted for something else, or whose files are not as they were written."""
-        manifest = read_versioned(self.folder / MANIFEST)
+        manifest = read_versioned(self.folder / DETECTOR_MANIFEST)
         remedy = f"Restore the run's files, or delete {self.folder} and fit it again with `uad fit`."
         for name, expected in self.fingerprints.items():
             if manifest[name] != expected:
@@ -132,7 +133,7 @@ class DetectorStore:
             plan, calibration = read_json(self.folder / PLAN), combine(list(map(read_json, paths)))
             threshold = {"false_alarm_rate": rate, "threshold": calibration.threshold(rate)}
             done = {"shards": self._sizes(plan["shards"]), "calibration": calibration.to_json()}
-            write_json(self.folder / MANIFEST, plan | threshold | done)
+            write_json(self.folder / DETECTOR_MANIFEST, plan | threshold | done)
             self.tidy()
 
     def tidy(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.files import write_json
+from uad_lightning.core.layout import FORMAT, FUSION, SUBJECTS, read_versioned
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.data.scans import grid_fault
 from uad_lightning.data.table import read_table
@@ -14,10 +15,9 @@ from uad_lightning.pipeline.fusion import Fusion, Member, Visit, shared_visits, 
 from uad_lightning.pipeline.results import WORK, Results, ResultsFolder
 from uad_lightning.reports.cohort import score_and_report
 from uad_lightning.runs.config import Overrides
-from uad_lightning.runs.folder import FORMAT, SUBJECTS, Run, read_versioned
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive, launch
 
-RECORD = "fusion.json"
 Paths = str | Path | Sequence[str | Path]
 
 
@@ -63,7 +63,7 @@ def fuse(
     folder = ResultsFolder.claim(Path(out), "evaluation", first, weights, records)
     with exclusive(folder.path):
         worker = launch(first.config.trainer)
-        write_json(folder.path / RECORD, _record(fusion))
+        write_json(folder.path / FUSION, _record(fusion))
         fusion.calibrate(folder.path / WORK / "calibration", worker)
         return score_and_report(fusion, records, folder, worker)
 
@@ -118,9 +118,9 @@ def _record(fusion: Fusion) -> dict[str, Any]:
 
 def _require_same_fusion(out: Path, fusion: Fusion) -> None:
     """The results folder itself knows only the first run's scans."""
-    if not (out / RECORD).is_file():
+    if not (out / FUSION).is_file():
         return
-    earlier = read_versioned(out / RECORD)
+    earlier = read_versioned(out / FUSION)
     if earlier.get("identity") != fusion.identity:
         raise UserError(f"{out} holds the fusion of other runs or detectors. Choose another --out.")
     if other := [name for name, scans in earlier["scans"].items() if fusion.scans.get(name) != scans]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Region
@@ -22,9 +22,9 @@ from uad_lightning.models.vae.reductions import Reduction
 from uad_lightning.models.vae.regularisers import KLDivergence, Regulariser
 from uad_lightning.networks.backbone import Backbone
 from uad_lightning.networks.layers import exact_convolutions, full_precision
+from uad_lightning.networks.slices import warm_batch_norms
 from uad_lightning.networks.volume import StridedVolumeNetwork, VolumeArchitecture
 
-MOMENTUM = 0.1
 WARM_UP = 0.05
 """The share of a cosine schedule's steps over which the learning rate rises."""
 
@@ -112,9 +112,7 @@ class VolumeAutoEncoder(Model):
         The decoder's first layer starts with a variance near 1e-6. From the usual running variance of 1, a short run
         would rebuild nothing but the mean image.
         """
-        for layer in self.backbone.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.momentum = max(MOMENTUM, 4 / (self.global_step + 4))
+        warm_batch_norms(self.backbone, self.global_step)
 
     def forward(self, volumes: Tensor) -> Tensor:
         """The reconstructions of `[n, *input_shape]`, from the posterior's centre."""
