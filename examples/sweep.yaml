@@ -3,7 +3,8 @@
 #   wandb sweep examples/sweep.yaml
 #   SUBJECTS=path/to/subjects.tsv wandb agent ENTITY/uad_lightning/SWEEP_ID
 #
-# The table needs patients with lesion masks in its val split. See docs/wandb.md.
+# The table needs patients with lesion masks in its val split, such as those of
+# `uad simulate lesions TABLE --split val --out DIR`. See docs/wandb.md.
 project: uad_lightning
 program: train.py
 method: bayes

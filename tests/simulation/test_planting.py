@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from phantoms import AFFINE, lesion, read_rows, save, write_cohort
+from phantoms import AFFINE, lesion, read_rows, save, write_cohort, write_rows
 from scipy import ndimage
 
-from uad_lightning import UserError, simulate_lesions
+from uad_lightning import UserError, evaluate, simulate_lesions, train
 from uad_lightning.cli import main
 from uad_lightning.core.geometry import Grid
 from uad_lightning.data.checks import training_faults
@@ -99,9 +99,26 @@ def test_sizes_and_contrasts_are_dealt_out_in_turn(table, tmp_path):
         ({"contrast": 30}, "write 0.3"),
         ({"variants": 10}, "1 to 9 pairs"),
         ({"masks": "nowhere.nii"}, "does not exist"),
+        ({"split": "train"}, "Choose test, or val"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_written(table, tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         simulate_lesions(table, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_lesions_in_val_controls_are_scored_by_training_and_never_as_test_scans(table, tmp_path):
+    words = ["--kind", "brighter", "--size", "medium", "--contrast", "0.6", "--no-scanner-changes", "--split", "val"]
+    assert main(["simulate", "lesions", str(table), *words, "--out", str(tmp_path / "new")]) == 0
+    rows = read_rows(tmp_path / "new/subjects.tsv")
+    patients = [row for row in rows if row["group"] == "patient"]
+    assert [row["split"] for row in patients] == ["val"] * 3
+
+    run = train("zscore", tmp_path / "run", tmp_path / "new/subjects.tsv", {"tracker.mode": "disabled"})
+    scored = [row for row in read_rows(tmp_path / "run/validation/metrics.tsv") if row["detector"] == "default"]
+    assert sum(row["auroc"] != "n/a" and float(row["auroc"]) > 0.9 for row in scored) == 3
+
+    moved = write_rows(tmp_path / "new/moved.tsv", [row | {"split": "test"} for row in patients])
+    with pytest.raises(UserError, match=patients[0]["participant_id"]):
+        evaluate(run, subjects=moved, out=tmp_path / "leak")

@@ -1,4 +1,4 @@
-"""The rows of patients that are simulated in a table's test controls."""
+"""The rows of patients that are simulated in a table's held-out controls."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,13 +21,13 @@ def with_splits(table: Path, records: list[ScanRecord]) -> list[ScanRecord]:
     return [replace(record, split="test") for record in records]
 
 
-def hosts(table: Path, records: Sequence[ScanRecord], cases: Sequence[str]) -> list[ScanRecord]:
+def hosts(table: Path, records: Sequence[ScanRecord], cases: Sequence[str], split: str = "test") -> list[ScanRecord]:
     """The rows to start from, once it is sure that each of their `cases` gets a name of its own."""
-    controls = [record for record in records if (record.group, record.split) == ("control", "test")]
+    controls = [record for record in records if (record.group, record.split) == ("control", split)]
     if not controls:
         raise UserError(
-            f"{table} has no test controls to simulate a disease in. "
-            "Give some rows control in a group column, and test in the split column."
+            f"{table} has no {split} controls to simulate a disease in. "
+            f"Give some rows control in a group column, and {split} in the split column."
         )
     taken = {record.file_stem.casefold() for record in records}
     patients = (renamed(control, case) for control in controls for case in cases)

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from uad_lightning.simulation.planting import Kind, plant
 from uad_lightning.simulation.scanners import remove_bias, rescan
 from uad_lightning.simulation.shapes import SIZES, Shape
 
-IMAGES = "patients"
+IMAGES, SPLITS = "patients", ("test", "val")
 LEVELLED_SHARE = 0.7
 """With scanner changes, this share of the patients first lose the bias field of the controls' scanner."""
 _READER = ScanReader()
@@ -41,6 +41,7 @@ def simulate_lesions(
     variants: int = 1,
     scanner_changes: bool = True,
     seed: int = 0,
+    split: Literal["test", "val"] = "test",
 ) -> Path:
     """Plant lesions in a table's test controls, and return a table of its controls and these patients.
 
@@ -54,6 +55,7 @@ def simulate_lesions(
         variants: How many pairs of a size and a contrast each control gets of each kind. They are dealt out in turn.
         scanner_changes: Also change each patient's scan as another scanner would.
         seed: Decides all that is random.
+        split: Whose controls get the lesions. Patients in `val` are for choosing settings, as a sweep does.
     """
     table, folder = Path(table), Path(out).absolute()
     kinds, sizes = _choices("kind", kind, get_args(Kind)), _choices("size", size, list(SIZES))
@@ -62,15 +64,17 @@ def simulate_lesions(
         raise UserError(f"--variants is {variants}, but the sizes and contrasts make 1 to {len(pairs)} pairs.")
     if seed < 0:
         raise UserError(f"--seed is {seed}. Choose 0 or more.")
+    if split not in SPLITS:
+        raise UserError(f"--split is {split!r}. Choose test, or val for choosing settings.")
     cases = {f"{k}-{s}-{100 * c:g}": (k, s, c) for k in kinds for c, s in pairs}
     records = [record for record in with_splits(table, read_table(table)) if record.group == "control"]
-    controls = hosts(table, records, list(cases))
+    controls = hosts(table, records, list(cases), split)
     files = _mask_files([masks] if isinstance(masks, str | Path) else masks)
     shapes = list(track(thread_map(_shape, files), "Reading shapes", len(files))) if files else []
     raise_faults(table, filter(None, track(thread_map(_fault, controls), "Checking controls", len(controls))))
 
     source = [str(table.resolve()), file_digest(table), [*map(scan_digest, controls), *map(image_digest, files)]]
-    options = [list(cases), int(variants), bool(scanner_changes), int(seed)]
+    options = [list(cases), int(variants), bool(scanner_changes), int(seed), split]
     result = folder / "subjects.tsv"
     settings = [version("uad_lightning"), digest(source), *options]
 
@@ -82,7 +86,7 @@ def simulate_lesions(
         for which, variant in product(range(len(kinds)), range(variants)):
             index = which * len(pairs) + (number * variants + variant + which) % len(pairs)
             name, case = list(cases.items())[index]
-            rng = np.random.default_rng([seed, number, index])
+            rng = np.random.default_rng([seed, number, index, SPLITS.index(split)])
             start = levelled() if scanner_changes and rng.random() < LEVELLED_SHARE else healthy
             images, lesion = plant(start, brain, grid, *case, shapes, rng)
             images = rescan(images, brain, grid, rng) if scanner_changes else images

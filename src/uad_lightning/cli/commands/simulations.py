@@ -41,3 +41,4 @@ def add(commands: Any) -> None:
     lesions.add_argument("--variants", type=int, metavar="N", help="patients per control and kind (default: 1)")
     lesions.add_argument("--no-scanner-changes", dest="scanner_changes", action="store_false")
     lesions.add_argument("--seed", type=int)
+    lesions.add_argument("--split", choices=["test", "val"], help="whose controls get them (default: test)")
