@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from phantoms import AFFINE, lesion, read_rows, save, write_cohort, write_rows
+from phantoms import AFFINE, lesion, read_rows, save, scan, write_cohort, write_rows
 from scipy import ndimage
 
 from uad_lightning import UserError, evaluate, simulate_lesions, train
@@ -122,3 +122,11 @@ def test_lesions_in_val_controls_are_scored_by_training_and_never_as_test_scans(
     moved = write_rows(tmp_path / "new/moved.tsv", [row | {"split": "test"} for row in patients])
     with pytest.raises(UserError, match=patients[0]["participant_id"]):
         evaluate(run, subjects=moved, out=tmp_path / "leak")
+
+
+def test_a_brain_whose_voxel_sizes_are_not_millimetres_is_refused(tmp_path):
+    save(tmp_path / "tiny.nii.gz", scan(0), np.diag([0.05, 0.05, 0.05, 1]))
+    table = write_rows(tmp_path / "subjects.tsv", [{"participant_id": "a", "group": "control", "T1w": "tiny.nii.gz"}])
+    with pytest.raises(UserError, match="in millimetres"):
+        simulate_lesions(table, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

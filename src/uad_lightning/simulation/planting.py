@@ -20,6 +20,11 @@ KEPT_DETAIL = 0.3
 MAX_PUSH = 0.75
 
 
+def solid_tissue(image: np.ndarray, brain: np.ndarray, grid: Grid) -> np.ndarray:
+    """The voxels `[z, y, x]` that a lesion may take."""
+    return brain & (blur(image[0], 1.0, grid) > FLUID)
+
+
 def plant(
     image: np.ndarray,
     brain: np.ndarray,
@@ -31,7 +36,7 @@ def plant(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The changed image and the lesion's boolean mask. A lesion fades at its edge, and spares ventricles."""
-    tissue = brain & (blur(image[0], 1.0, grid) > FLUID)
+    tissue = solid_tissue(image, brain, grid)
     # Small foci start in the brighter half of the tissue, which on a T1 is the white matter.
     seeds = tissue & (image[0] >= np.median(image[0][tissue])) if size == "small" else tissue
     outline = draw_outline(size, shapes, seeds, brain, grid, rng)

@@ -21,7 +21,7 @@ from uad_lightning.data.intensity import MEDIAN_LEVEL
 from uad_lightning.data.scans import ScanReader, read_label_image, scan_digest
 from uad_lightning.data.simulated import described, hosts, renamed, with_splits
 from uad_lightning.data.table import read_table, write_table
-from uad_lightning.simulation.planting import Kind, plant
+from uad_lightning.simulation.planting import Kind, plant, solid_tissue
 from uad_lightning.simulation.scanners import remove_bias, rescan
 from uad_lightning.simulation.shapes import SIZES, Shape
 
@@ -144,7 +144,11 @@ def _shape(path: Path) -> Shape:
 
 def _fault(control: ScanRecord) -> str | None:
     try:
-        flat = min(_READER.scan(control).grid.shape) == 1
+        scan = _READER.scan(control)
     except UserError as error:
         return str(error)
-    return f"{control.name} is a single slice, but lesions are planted in 3D scans." if flat else None
+    if min(scan.grid.shape) == 1:
+        return f"{control.name} is a single slice, but lesions are planted in 3D scans."
+    if not solid_tissue(scan.image / MEDIAN_LEVEL, scan.mask, scan.grid).any():
+        return f"{control.name} has no tissue thick enough for a lesion. Check that its voxel sizes are in millimetres."
+    return None
