@@ -25,7 +25,8 @@ class CentredScore(ModelScore):
     """
 
     fits_on = "val"
-    min_controls = 3
+    min_controls = 2
+    remedy = "Move some controls to val, or use the model's score as it is, with --detectors.default own"
 
     def __init__(self, smoothing_mm: Weight = 2.0) -> None:
         self.smoothing_mm = smoothing_mm

@@ -19,6 +19,8 @@ MEDIAN = 0.5
 FLOOR = 0.02
 FIT_VOXELS = 9000
 MAX_VOXELS = 2**24
+MAX_NEGATIVE_SHARE = 0.1
+"""Values below zero are read as zero. Interpolation leaves a few, but z-scoring loses a whole tissue."""
 
 
 class Prior(NamedTuple):
@@ -69,8 +71,11 @@ class Template(nn.Module):
 
         samples = torch.stack([self._sample(self._shrink(image)) for image in cohort.images])
         medians = samples.median(dim=2, keepdim=True).values
-        if (medians <= 0).any():
-            raise UserError("This method needs scans that are positive in the brain. Set data.intensity to median.")
+        if (medians <= 0).any() or (samples < 0).float().mean(dim=2).max() > MAX_NEGATIVE_SHARE:
+            raise UserError(
+                "This method needs scans that are positive in the brain, which z-scored ones are not. "
+                "Give it the original scans or set data.intensity to percentile, and choose another --out."
+            )
         samples = (samples * MEDIAN / medians).clamp(min=FLOOR)
         shared = list(map(Polynomials.above, self._polynomials(), samples.quantile(0.9, dim=0)))
         samples /= self._sample(torch.stack(shared))
