@@ -1,8 +1,9 @@
 PYTHON ?= python3
+SCRATCH ?= runs/scale
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint bench wheel-check
+.PHONY: demo test test-slow lint bench bench-scale wheel-check
 
 demo: .venv/.installed
 	$(BIN)/uad demo --out runs/demo
@@ -23,6 +24,10 @@ lint: .venv/.installed-extras
 bench: .venv/.installed .peers/.installed
 	$(INSTALL) --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(if $(SUBJECTS),--subjects "$(SUBJECTS)")
+
+# Whole commands, up to the size of the thesis. The simulated cohorts stay in SCRATCH.
+bench-scale: .venv/.installed
+	$(BIN)/python -m benchmarks.scale --scratch "$(SCRATCH)"
 
 wheel-check: .venv/.installed-extras
 	.ci/check-wheel
