@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SAMPLE_SECONDS = 0.02
+FORKED_WITHOUT_EXEC = 0x40
+"""The kernel's flag for a child that has not started its program yet, and shows its parent's memory as its own."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ def _anonymous_bytes(process: int) -> Iterator[int]:
     """`RssAnon` of a process and of each of its descendants. Any may end while it is read."""
     folder = Path(f"/proc/{process}")
     with suppress(OSError):
+        if int((folder / "stat").read_text().rpartition(")")[2].split()[6]) & FORKED_WITHOUT_EXEC:
+            return
         lines = (folder / "status").read_text().splitlines()
         yield from (1024 * int(line.split()[1]) for line in lines if line.startswith("RssAnon:"))
         for children in folder.glob("task/*/children"):
