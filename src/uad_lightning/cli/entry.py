@@ -1,5 +1,6 @@
 """Runs a command, and turns its end into a message and an exit status."""
 
+import gc
 import logging
 import signal
 import sys
@@ -30,7 +31,7 @@ def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
     speaks = is_first_process()
     try:
         name, arguments = choose()
-        function = getattr(import_module(f"uad_lightning.workflows.{name}"), name)
+        function = _workflow(name)
         _set_up_logging(speaks)
         result = function(**arguments)
     except (UserError, OSError) as error:
@@ -44,6 +45,19 @@ def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
     if speaks:
         show(result)
     return 0
+
+
+def _workflow(name: str) -> Callable[..., Any]:
+    """Importing makes a million objects that last. Searching them for garbage, then and on leaving, takes seconds."""
+    module = f"uad_lightning.workflows.{name}"
+    if "torch" not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module(module)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return getattr(import_module(module), name)
 
 
 def _describe(error: Exception) -> str:
