@@ -7,6 +7,7 @@ import numpy as np
 
 WINDOW_SIGMA, WINDOW_RADIUS = 1.5, 5
 """SSIM's Gaussian window, in voxels (Wang et al. 2004)."""
+ROWS_AT_ONCE = 32
 LUMINANCE_CONSTANT, CONTRAST_CONSTANT = 0.01**2, 0.03**2
 
 FIDELITY_METRICS: tuple[str, ...] = (
@@ -74,8 +75,21 @@ def _ssim_map(x: np.ndarray, y: np.ndarray, y_mean: np.ndarray, error: np.ndarra
 
 def _local_mean(values: np.ndarray) -> np.ndarray:
     """Gaussian means `[channels, z, y, x]`. Matrix products are several times quicker than scipy's filters."""
-    z, y, x = map(_window, values.shape[1:])
-    return y.T @ (z.T @ values.swapaxes(1, 2)).swapaxes(1, 2) @ x
+    channels, z, y, x = values.shape
+    along_z = _blur_rows(values.reshape(channels, z, y * x))
+    along_y = _blur_rows(along_z.reshape(channels * z, y, x))
+    return _blur_rows(along_y.reshape(-1, x).T).T.reshape(values.shape)
+
+
+def _blur_rows(values: np.ndarray) -> np.ndarray:
+    """Along the rows of `[..., side, n]`. A few at a time need only the window's band, not its many zeros."""
+    side = values.shape[-2]
+    window, blurred = _window(side), np.empty_like(values, np.result_type(values, np.float32))
+    for start in range(0, side, ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        band = slice(max(start - WINDOW_RADIUS, 0), rows.stop + WINDOW_RADIUS)
+        np.matmul(window[band, rows].T, values[..., band, :], out=blurred[..., rows, :])
+    return blurred
 
 
 @cache
