@@ -53,7 +53,7 @@ def test_all_faults_come_together_and_once(row, tmp_path):
         replace(row("d", 3), lesion=tmp_path / "lesion.nii"),
     ]
     with pytest.raises(UserError) as caught:
-        check_scans("table", records, ScanReader(), earlier_faults=["earlier"])
+        check_scans("table", records, ScanReader(), table_faults=lambda: ["earlier"])
     expected = ["6 faults", "earlier", "truncated", "flair.nii does", "labels 1, 2, 3", "mask.nii does", "lesion.nii"]
     for line, part in zip(str(caught.value).splitlines(), expected, strict=True):
         assert part in line

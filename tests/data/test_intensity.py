@@ -7,17 +7,11 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.data.intensity import find_scaling, rescale
 
 
-def normalise(image, mask, method):
-    return rescale(image, mask, find_scaling(image, mask, method))
-
-
 def in_brain(values, method):
-    """Normalise `values` between two bright voxels of skull."""
-    image = np.array([[[9e4, *values, 9e4]]], dtype=np.float32)
-    mask = image != 9e4
-    result = normalise(image, mask, method)
-    assert result.dtype == np.float32 and not result[~mask].any()
-    return result[mask]
+    brain = np.array(values, dtype=np.float32)
+    result = rescale(brain, find_scaling(brain, method))
+    assert result.dtype == np.float32
+    return result
 
 
 @pytest.mark.parametrize(
@@ -39,8 +33,9 @@ def test_scanner_gain_does_not_matter(method, gain):
     np.testing.assert_allclose(in_brain(values * gain, method), in_brain(values, method), atol=1e-5)
 
 
-def test_voxels_that_are_not_finite_count_as_zero():
-    np.testing.assert_array_equal(in_brain([np.nan, np.inf, 4, 8, 8], "median"), [0, 0, 0.5, 1, 1])
+@given(st.lists(st.floats(1, 7, width=32), min_size=1))
+def test_the_median_is_numpys(values):
+    assert find_scaling(np.float32(values), "median").unit == 2 * np.median(values)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from uad_lightning.callbacks.tracker import Tracker
 from uad_lightning.core.progress import log
+from uad_lightning.pipeline.evaluations import scan_name
 from uad_lightning.pipeline.fitting import CohortLoader, fit_detectors
 from uad_lightning.pipeline.mean_curves import mean_curves
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
-from uad_lightning.reports.cohort import scan_name, score_and_report
+from uad_lightning.reports.cohort import score_and_report
 from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run
 from uad_lightning.runs.sharing import Worker
 from uad_lightning.runs.store import Method

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,10 @@ from uad_lightning.core.progress import track
 from uad_lightning.core.records import Scan, ScanRecord, person_key
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.copies import Sketch, copies, originals, sketch
-from uad_lightning.data.images import image_digest, is_picture_path, read_volume
+from uad_lightning.data.images import image_digest, is_picture_path, read_grids, read_volume
 from uad_lightning.data.pictures import read_picture
 from uad_lightning.data.reference import REGISTER, Reference
-from uad_lightning.data.scans import RESAMPLE, ScanReader, grid_fault, read_brain_mask, read_tissue_map
+from uad_lightning.data.scans import RESAMPLE, ScanReader, grid_fault, read_brain_mask, read_channels, read_tissue_map
 
 K = TypeVar("K")
 
@@ -31,16 +32,17 @@ def check_scans(
     records: Sequence[ScanRecord],
     reader: ScanReader,
     grid: Grid | None = None,
-    earlier_faults: Sequence[str] = (),
+    table_faults: Callable[[], Sequence[str]] = list,
     reference: Reference | None = None,
 ) -> Grid:
-    """Read every scan and label image in full, and raise all faults of `source` together, `earlier_faults` first.
+    """Read every scan and label image in full, and raise all faults of `source` together, `table_faults` first.
 
+    Those are asked for after the reading, which leaves the sketches by which they find copies.
     The scans must lie on `grid`, or without one on the commonest grid among them. That grid is returned.
     For pictures, it has colour if any that may be trained on has.
     With a `reference`, which must have adopted the records, they must also be like its controls.
     """
-    faults = list(earlier_faults)
+    faults: list[str] = []
     grids: dict[Path, Grid] = {}
     colours = 1
     outcomes = track(thread_map(partial(_inspect, reader, reference), records), "Checking scans", len(records))
@@ -58,7 +60,7 @@ def check_scans(
             grid = replace(grid, colours=3 if reader.colour == "rgb" else colours)
     if grid is not None:
         faults += filter(None, (grid_fault(path, found, owner, grid, remedy) for path, found in grids.items()))
-    raise_faults(source, faults)
+    raise_faults(source, [*table_faults(), *faults])
     if grid is None:
         raise UserError(f"{source}: there are no scans to read. Add a row for each scan.")
     return grid
@@ -92,11 +94,8 @@ def own_reference(records: Sequence[ScanRecord], reader: ScanReader) -> Referenc
     sample = (
         [controls[index * len(controls) // SAMPLED] for index in range(SAMPLED)] if controls[SAMPLED:] else controls
     )
-    grids = {record.name: scan.grid for record, scan in _readable(sample[:GRID_VOTERS], reader, "Finding the grid")}
-    grids = grids or {record.name: scan.grid for record, scan in _readable(records, reader, "Finding the grid")}
-    if not grids or (grid := grids[_on_commonest_grid(grids)]).is_picture:
-        return None
-    return Reference.of(_readable(sample, reader, "Averaging controls", grid))
+    grids = _grids(sample[:GRID_VOTERS]) or _grids(records)
+    return Reference.of(_readable(sample, reader, grids[_on_commonest_grid(grids)])) if grids else None
 
 
 def training_faults(records: Sequence[ScanRecord], allow_patients: bool = False) -> list[str]:
@@ -150,10 +149,17 @@ def reuse_faults(
     return list(dict.fromkeys(faults))
 
 
-def _readable(
-    records: Sequence[ScanRecord], reader: ScanReader, title: str, grid: Grid | None = None
-) -> Iterator[tuple[ScanRecord, Scan]]:
-    """The records whose scans can be read and, if `grid` is given, lie on it."""
+def _grids(records: Sequence[ScanRecord]) -> dict[str, Grid]:
+    """By name, the grid in the header of each record's first channel, if that is a volume's and can be read."""
+    grids = {}
+    for record in records:
+        with suppress(UserError):
+            grids[record.name] = read_grids(next(iter(record.channels.values())))[0]
+    return grids
+
+
+def _readable(records: Sequence[ScanRecord], reader: ScanReader, grid: Grid) -> Iterator[tuple[ScanRecord, Scan]]:
+    """The records whose scans can be read and lie on `grid`."""
 
     def read(record: ScanRecord) -> Scan | None:
         try:
@@ -161,15 +167,17 @@ def _readable(
         except UserError:
             return None
 
-    for scan, record in zip(track(thread_map(read, records), title, len(records)), records, strict=True):
-        if scan is not None and (grid is None or scan.grid.matches(grid)):
+    scans = track(thread_map(read, records), "Averaging controls", len(records))
+    for scan, record in zip(scans, records, strict=True):
+        if scan is not None and scan.grid.matches(grid):
             yield record, scan
 
 
 def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord) -> tuple[Grid | None, list[str]]:
     """The grid of a record's scan, if it can be read, and its faults."""
     try:
-        scan = reader.whole.scan(record)
+        volumes = read_channels(record)
+        scan = reader.whole.scan(record, volumes)
     except UserError as error:
         if reference is not None and record.brain_mask and record.brain_mask == reference.shared_mask:
             # The user never named this mask, so a scan on another grid is told so without it.
@@ -187,6 +195,8 @@ def _inspect(reader: ScanReader, reference: Reference | None, record: ScanRecord
         if record.tissue:
             faults += _faults_of(read_tissue_map, record.tissue)
         return None, faults
+    for path, volume in zip(record.channels.values(), volumes, strict=False):
+        sketch(path, volume.data)
     faults = _faults_of(reader.labels, record, scan) + _faults_of(reader.tissue, record, scan)
     faults += _faults_of(reader.kept, record, scan.mask, scan.grid)
     if reference is not None and scan.grid.matches(reference.grid) and len(scan.image) == len(reference.means):

@@ -21,14 +21,23 @@ Sketch = Sequence[float]
 SUMS = 8
 TOLERANCE = 2e-4
 """Rounding to 16-bit integers moves a sketch by a tenth of this. Another person's lies a hundred times as far."""
+_SKETCHES: dict[tuple[Path, str], Sketch | None] = {}
+"""By path and digest, so that a file that has changed is read again."""
 
 
-def sketch(path: Path) -> Sketch | None:
-    """None for a file that cannot be read or is all zero, which the checks of scans report."""
+def sketch(path: Path, image: np.ndarray | None = None) -> Sketch | None:
+    """None for a file that cannot be read or is all zero, which the checks of scans report.
+
+    It is remembered, so whoever has just read the file's `image` spares later callers a reading.
+    """
     try:
-        return _sketch(path, image_digest(path))
+        if (key := (path, image_digest(path))) not in _SKETCHES:
+            if image is None:
+                image = read_picture(path) if is_picture_path(path) else read_volume(path).data
+            _SKETCHES[key] = _sketch(image)
     except UserError:
         return None
+    return _SKETCHES[key]
 
 
 def copies(one: Sketch | None, known: np.ndarray) -> np.ndarray:
@@ -45,10 +54,7 @@ def originals(paths: Sequence[Path]) -> dict[Path, Path]:
     return {path: paths[min(copies(sketches[index], known), default=index)] for index, path in enumerate(paths)}
 
 
-@lru_cache(maxsize=2**16)
-def _sketch(path: Path, content: str) -> Sketch | None:
-    """`content` is the file's digest, so that a file that has changed is read again."""
-    image = read_picture(path) if is_picture_path(path) else read_volume(path).data
+def _sketch(image: np.ndarray) -> Sketch | None:
     where = np.flatnonzero((image != 0) & np.isfinite(image))
     values = image.ravel()[where].astype(np.float64)
     if not len(values):

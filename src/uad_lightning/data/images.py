@@ -52,6 +52,21 @@ def image_digest(path: Path) -> str:
 
 def read_volume(path: Path) -> Volume:
     """Read one 3D image as C-contiguous float32 `[z, y, x]`, scaled as its header says. NaNs are left in place."""
+    image, grid, file_grid = _open(path)
+    with reading(path):
+        stored = _stored_voxels(path, image).reshape(file_grid.shape, order="F")
+    with np.errstate(over="ignore", invalid="ignore"):
+        turned = apply_orientation(stored, _to_working(file_grid))
+        scaled = apply_read_scaling(turned, image.dataobj.slope, image.dataobj.inter)
+        return Volume(np.array(scaled, dtype=np.float32, order="C"), grid, file_grid)
+
+
+def read_grids(path: Path) -> tuple[Grid, Grid]:
+    """The `grid` and the `file_grid` that `read_volume` would give, from the header alone."""
+    return _open(path)[1:]
+
+
+def _open(path: Path) -> tuple[Any, Grid, Grid]:
     if is_picture_path(path):
         raise UserError(f"{path} is a 2D picture, but a 3D volume is needed here. Give a {IMAGE_FORMATS} file.")
     if not is_image_path(path.name):
@@ -62,13 +77,13 @@ def read_volume(path: Path) -> Volume:
                 raise UserError(f"{file} is empty (0 bytes), but an image was expected. Copy or download it again.")
         image: Any = nib.load(path)
         file_grid = Grid(_volume_shape(path, image.dataobj), *_placement(path, image))
-        stored = _stored_voxels(path, image).reshape(file_grid.shape, order="F")
-    to_working = ornt_transform(io_orientation(file_grid.affine), _WORKING)
-    with np.errstate(over="ignore", invalid="ignore"):
-        scaled = apply_read_scaling(apply_orientation(stored, to_working), image.dataobj.slope, image.dataobj.inter)
-        data = np.array(scaled, dtype=np.float32, order="C")
-    affine = file_grid.affine @ inv_ornt_aff(to_working, file_grid.shape)
-    return Volume(data, Grid(data.shape, affine, file_grid.space), file_grid)
+    to_working = _to_working(file_grid)
+    shape = tuple(file_grid.shape[axis] for axis in np.argsort(to_working[:, 0]))
+    return image, Grid(shape, file_grid.affine @ inv_ornt_aff(to_working, file_grid.shape), file_grid.space), file_grid
+
+
+def _to_working(file_grid: Grid) -> np.ndarray:
+    return ornt_transform(io_orientation(file_grid.affine), _WORKING)
 
 
 def write_volume(

@@ -22,20 +22,21 @@ def chosen_intensity(method: Intensity | None, grid: Grid) -> Intensity:
     return method or ("none" if grid.is_picture else "median")
 
 
-def find_scaling(image: np.ndarray, mask: np.ndarray, method: Intensity) -> Scaling:
+def find_scaling(brain: np.ndarray, method: Intensity) -> Scaling:
     """`median` divides so that the brain's median is 0.5, and clips nothing. `minmax` maps the brain's range to [0, 1].
 
     `percentile` maps its 0.5th to 99.5th percentiles to [0, 1], and clips. `none` keeps the values.
+    `brain` holds the finite values `[n]` inside the mask.
     """
     if method not in get_args(Intensity):
         raise UserError(f"data.intensity is {method!r}. Set it to one of {', '.join(get_args(Intensity))}.")
-    brain = _brain(image, mask)
     if brain.size == 0:
         raise UserError("the brain mask is empty, but it must cover the brain. Make it again.")
     if method == "none":
         return Scaling()
     if method == "median":
         return Scaling(unit=_median(brain) / MEDIAN_LEVEL)
+    brain = brain.astype(np.float64)
     low, high = (brain.min(), brain.max()) if method == "minmax" else np.percentile(brain, PERCENTILES)
     if high <= low:
         raise UserError(
@@ -45,29 +46,24 @@ def find_scaling(image: np.ndarray, mask: np.ndarray, method: Intensity) -> Scal
     return Scaling(float(low), float(high - low), clipped=method == "percentile")
 
 
-def rescale(image: np.ndarray, mask: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """`image` `[z, y, x]` as finite float32, zero outside the boolean `mask`. Voxels that are not finite count as 0."""
-    brain = (_brain(image, mask) - scaling.offset) / scaling.unit
+def rescale(brain: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """The finite values `[n]` of a brain on that scale, as finite float32."""
+    brain = np.subtract(brain, scaling.offset, dtype=np.float64)
+    brain /= scaling.unit
     if scaling.clipped:
         brain = brain.clip(0, 1)
-    if (peak := np.abs(brain).max()) > np.finfo(np.float32).max:
+    if (peak := max(brain.max(), -brain.min())) > np.finfo(np.float32).max:
         raise UserError(
             f"normalising gives a value of {peak:.3g}, which float32 cannot hold. "
             "Look for damaged voxels, or set data.intensity to percentile."
         )
-    result = np.zeros(image.shape, dtype=np.float32)
-    result[mask] = brain
-    return result
-
-
-def _brain(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    brain = image[mask].astype(np.float64)
-    brain[~np.isfinite(brain)] = 0
-    return brain
+    return brain.astype(np.float32)
 
 
 def _median(brain: np.ndarray) -> float:
-    median, negative = float(np.median(brain)), float(np.mean(brain < 0))
+    """numpy's vectorised sort is several times quicker than its `median`."""
+    middle = np.sort(brain)[(brain.size - 1) // 2 : brain.size // 2 + 1]
+    median, negative = float(middle.mean(dtype=np.float64)), np.count_nonzero(brain < 0) / brain.size
     if negative > MAX_NEGATIVE_SHARE:
         raise UserError(
             f"{negative:.0%} of the brain's voxels are negative, as in a z-scored image, but dividing by the median "
@@ -78,7 +74,7 @@ def _median(brain: np.ndarray) -> float:
             "the brain's median is 0, but dividing by it needs positive intensities. Check that this is a scan, not a "
             "mask, and that it fills the brain mask; or set data.intensity to none, percentile or minmax."
         )
-    if np.mean(brain > AIR_RATIO * median) > MAX_BRIGHT_SHARE:
+    if np.count_nonzero(brain > np.float64(AIR_RATIO * median)) / brain.size > MAX_BRIGHT_SHARE:
         raise UserError(
             f"over {MAX_BRIGHT_SHARE:.0%} of the brain is over {AIR_RATIO} times its median, so that is probably the "
             "air around a head. Add a brain_mask column: for scans in MNI space, `uad resample --mask mni` does."

@@ -94,9 +94,14 @@ class Reference:
         return cls(means, mask, first.grid, norms)
 
     @classmethod
-    def build(cls, records: Sequence[ScanRecord], reader: ScanReader, folder: Path) -> Self:
-        """Summarise `records`, which `check_scans` has passed, into `folder`. It names no subject."""
-        scans = track(thread_map(reader.whole.scan, records), "Averaging controls", len(records))
+    def build(
+        cls, records: Sequence[ScanRecord], reader: ScanReader, folder: Path, scans: Iterable[Scan] | None = None
+    ) -> Self:
+        """Summarise `records`, which `check_scans` has passed, into `folder`. It names no subject.
+
+        Their `scans` are read, unless they are given.
+        """
+        scans = scans or track(thread_map(reader.whole.scan, records), "Averaging controls", len(records))
         made = cls.of(zip(records, scans, strict=True))
         if made is None:
             raise UserError("There are no training controls to average. Put some controls in the train split.")

@@ -1,5 +1,6 @@
 """From a row of the subjects table to a normalised scan and, separately, its lesion labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from uad_lightning.core import aal
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.exclusion import excluded, region_codes
 from uad_lightning.core.files import digest
-from uad_lightning.core.geometry import Grid
+from uad_lightning.core.geometry import Grid, Volume
 from uad_lightning.core.records import Labels, Scaling, Scan, ScanRecord
 from uad_lightning.data.images import image_digest, is_picture_path, read_volume
 from uad_lightning.data.intensity import Intensity, chosen_intensity, find_scaling, rescale
@@ -62,16 +63,18 @@ class ScanReader:
         """A reader that leaves no region out: scans are registered and compared with the controls as whole brains."""
         return replace(self, exclude_regions=())
 
-    def scan(self, record: ScanRecord) -> Scan:
-        """Read and normalise the channels. Without a `brain_mask`, the brain is where any is finite and not zero."""
+    def scan(self, record: ScanRecord, volumes: Sequence[Volume] = ()) -> Scan:
+        """Read and normalise the channels. Without a `brain_mask`, the brain is where any is finite and not zero.
+
+        A caller that has the `volumes` from `read_channels` saves reading them again.
+        """
         paths = list(record.channels.values())
         if is_picture_path(paths[0]):
             return self._picture(record)
-        volumes = [read_volume(path) for path in paths]
+        volumes = volumes or read_channels(record)
         grid = volumes[0].grid
         for path, volume in zip(paths, volumes, strict=True):
             _require_grid(path, volume.grid, paths[0], grid)
-            volume.data[~np.isfinite(volume.data)] = 0
         if record.brain_mask is None:
             mask = np.logical_or.reduce([volume.data != 0 for volume in volumes])
         else:
@@ -79,9 +82,10 @@ class ScanReader:
             _require_grid(record.brain_mask, mask_grid, paths[0], grid)
         beyond = tuple(_beyond_mask(volume.data, mask) for volume in volumes)
         mask = self.kept(record, mask, grid)
-        channels = [self._channel(path, one.data, mask, grid) for path, one in zip(paths, volumes, strict=True)]
-        images, scalings = zip(*channels, strict=True)
-        return Scan(record.name, np.stack(images), mask, grid, volumes[0].file_grid, beyond, scalings)
+        image = np.zeros((len(paths), *grid.shape), np.float32)
+        channels = zip(paths, volumes, image, strict=True)
+        scalings = tuple(self._normalise(path, one.data, mask, grid, out) for path, one, out in channels)
+        return Scan(record.name, image, mask, grid, volumes[0].file_grid, beyond, scalings)
 
     def kept(self, record: ScanRecord, mask: np.ndarray, grid: Grid) -> np.ndarray:
         """The brain `mask` `[z, y, x]` without the excluded regions."""
@@ -111,10 +115,10 @@ class ScanReader:
         """
         if record.healthy is None:
             return None
-        volume = read_volume(record.healthy)
+        volume = _read_finite(record.healthy)
         _require_grid(record.healthy, volume.grid, next(iter(record.channels.values())), scan.grid)
-        finite = np.nan_to_num(volume.data, posinf=0, neginf=0)
-        original, _ = self._channel(record.healthy, finite, scan.mask, scan.grid)
+        original = np.zeros_like(volume.data)
+        self._normalise(record.healthy, volume.data, scan.mask, scan.grid, original)
         image = scan.image.copy()
         image[np.square(image - original).sum(axis=(1, 2, 3)).argmin()] = original
         return image
@@ -145,7 +149,7 @@ class ScanReader:
                 "are lesions in data.lesion_labels, and those to leave out of the metrics in data.ignore_labels."
             )
         by_label = {label: values == label for label in counted} if len(set(lesion)) > 1 else {}
-        return Labels(np.isin(values, lesion), np.isin(values, self.ignore_labels), by_label), grid
+        return Labels(_any_of(values, lesion), _any_of(values, self.ignore_labels), by_label), grid
 
     def _picture(self, record: ScanRecord) -> Scan:
         """Its colours share one scaling, which keeps their hue."""
@@ -163,22 +167,39 @@ class ScanReader:
         colours = {"auto": len(own), "grey": 1, "rgb": 3}[self.colour]
         grid = Grid.of_picture(self.image_size, self.image_size, colours)
         image, mask = recolour(resize(own, grid), colours), self.kept(record, np.ones(grid.shape, bool), grid)
-        image, scaling = self._channel(path, image, np.ones(image.shape, bool), grid)
+        image = np.nan_to_num(image, posinf=0, neginf=0).astype(np.float32, order="C")
+        scaling = self._normalise(path, image, np.ones(image.shape, bool), grid, image)
         file_grid = Grid.of_picture_file(own.shape[2], own.shape[3], len(own))
         return Scan(record.name, image, mask, grid, file_grid, scalings=(scaling,) * colours)
 
-    def _channel(self, path: Path, image: np.ndarray, mask: np.ndarray, grid: Grid) -> tuple[np.ndarray, Scaling]:
-        brain = image[mask] if mask.any() else image
-        if brain.min() == brain.max() and not grid.is_picture:
+    def _normalise(self, path: Path, image: np.ndarray, mask: np.ndarray, grid: Grid, out: np.ndarray) -> Scaling:
+        """Write the voxels of a finite `image` that are in `mask` to `out`, on the common scale."""
+        brain = image[mask]
+        seen = brain if brain.size else image
+        if seen.min() == seen.max() and not grid.is_picture:
             raise UserError(
-                f"{path} is constant: the whole brain has the value {brain.min():g}, but a scan was expected. "
+                f"{path} is constant: the whole brain has the value {seen.min():g}, but a scan was expected. "
                 "Check that it is not a mask, or the output of a step that failed."
             )
         try:
-            scaling = find_scaling(image, mask, chosen_intensity(self.intensity, grid))
-            return rescale(image, mask, scaling), scaling
+            scaling = find_scaling(brain, chosen_intensity(self.intensity, grid))
+            out[mask] = rescale(brain, scaling)
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
+        return scaling
+
+
+def read_channels(record: ScanRecord) -> list[Volume]:
+    """A record's volumes as its files have them, with 0 for what is not finite. A picture has none."""
+    paths = list(record.channels.values())
+    return [] if is_picture_path(paths[0]) else list(map(_read_finite, paths))
+
+
+def _read_finite(path: Path) -> Volume:
+    volume = read_volume(path)
+    if not (finite := np.isfinite(volume.data)).all():
+        volume.data[~finite] = 0
+    return volume
 
 
 def scan_digest(record: ScanRecord) -> str:
@@ -222,6 +243,14 @@ def grid_fault(path: Path, grid: Grid, reference: object, expected: Grid, remedy
     )
 
 
+def _any_of(values: np.ndarray, labels: Sequence[int]) -> np.ndarray:
+    """`np.isin`, which would first copy the volume to float64."""
+    found = np.zeros(values.shape, bool)
+    for label in labels:
+        found |= values == label
+    return found
+
+
 def _require_grid(path: Path, grid: Grid, reference: Path, expected: Grid) -> None:
     if fault := grid_fault(path, grid, reference, expected):
         raise UserError(fault)
@@ -251,9 +280,10 @@ def _decode_brain_mask(path: Path, _content: str) -> tuple[np.ndarray, Grid]:
 
 def read_label_image(path: Path) -> tuple[np.ndarray, Grid]:
     """A mask's values, rounded to whole numbers. Those that are not finite are background."""
-    volume = read_volume(path)
-    volume.data[~np.isfinite(volume.data)] = 0
+    volume = _read_finite(path)
     values = np.rint(volume.data)
+    if np.array_equal(values, volume.data):
+        return values, volume.grid
     error = np.abs(volume.data - values)
     if error.max() > LABEL_TOLERANCE:
         raise UserError(

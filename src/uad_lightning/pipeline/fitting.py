@@ -55,7 +55,14 @@ def cohort_loader(run: Run, scratch: Path) -> Iterator[CohortLoader]:
     """Loads scans through the user's cache, or through one in `scratch` that is removed when the work succeeds."""
     data = run.config.data.build()
     own = scratch / ".cache"
-    yield lambda records: cached_cohort(records, data.reader, run.grid, data.cache_dir or own)
+
+    def load(records: Sequence[ScanRecord]) -> Cohort:
+        """One reading of the training controls serves the run's reference too."""
+        names = [[record.name for record in each] for each in (records, controls_in(run.records(), "train"))]
+        onlooker = run.store_reference if names[0] == names[1] and data.reader == data.reader.whole else None
+        return cached_cohort(records, data.reader, run.grid, data.cache_dir or own, onlooker)
+
+    yield load
     meet()  # A slower rank may still be opening the cache.
     if is_first_process():
         with suppress(OSError):  # Windows cannot move files that are still mapped.

@@ -11,9 +11,9 @@ from uad_lightning.core.files import DRAFT
 from uad_lightning.core.findings import Finding, ScanResult
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scan, ScanRecord
-from uad_lightning.data.images import read_volume
+from uad_lightning.data.images import read_grids
 from uad_lightning.data.intensity import rescale
-from uad_lightning.data.scans import ScanReader
+from uad_lightning.data.scans import ScanReader, read_channels
 from uad_lightning.pipeline.results import WORK, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.postprocess import describe_clusters
@@ -46,11 +46,12 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Sc
 
 def _native_scan(reader: ScanReader, record: ScanRecord, registration: Registration, scored: np.ndarray) -> Scan:
     """The scan as acquired, over its own brain and all that was `scored`, which the run's mask may make larger."""
-    scan = reader.scan(registration.native)
+    volumes = read_channels(registration.native)
+    scan = reader.scan(registration.native, volumes)
     mask = scan.mask | (registration.to_native(scored.astype(np.uint8), 0, labels=True) > 0)
-    channels = zip(registration.native.channels.values(), scan.scalings, strict=True)
-    image = np.stack([rescale(read_volume(path).data, mask, scaling) for path, scaling in channels])
-    return replace(scan, image=image, mask=mask, file_grid=read_volume(next(iter(record.channels.values()))).file_grid)
+    for channel, volume, scaling in zip(scan.image, volumes, scan.scalings, strict=True):
+        channel[mask] = rescale(volume.data[mask], scaling)
+    return replace(scan, mask=mask, file_grid=read_grids(next(iter(record.channels.values())))[1])
 
 
 def _to_native(finding: Finding, registration: Registration, grid: Grid) -> Finding:

@@ -16,7 +16,7 @@ from uad_lightning.core.layout import RIVALS
 from uad_lightning.core.tsv import write_tsv
 from uad_lightning.pipeline.analysis.latents import REPLICAS
 from uad_lightning.pipeline.analysis.lesions import CONTROL, SPARED, Row, correlations
-from uad_lightning.reports.cohort import scan_name
+from uad_lightning.pipeline.evaluations import scan_name
 from uad_lightning.reports.figures import save_figures
 from uad_lightning.reports.pages import PAGE, render
 

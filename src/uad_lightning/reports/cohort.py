@@ -1,7 +1,7 @@
 """The pages of an evaluation or prediction: one for each scan, and the cohort page that links them."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -12,15 +12,15 @@ from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.pipeline.batch import Batch
+from uad_lightning.pipeline.evaluations import scan_name
 from uad_lightning.pipeline.pooling import pooled_rows
 from uad_lightning.pipeline.results import Results, ResultsFolder
 from uad_lightning.pipeline.scoring import Scorer
-from uad_lightning.reports.pages import render
+from uad_lightning.reports.pages import PAGE, render
 from uad_lightning.reports.patient import write_patient_page
 from uad_lightning.reports.pictures import preview
 from uad_lightning.runs.sharing import Worker
 
-PAGE = "report.html"
 MAX_PICTURES = 100
 VOXEL_TITLES = {
     "auroc": "AU ROC",
@@ -42,10 +42,6 @@ THRESHOLD_TITLES = {
 SCAN_TITLES = {"scan_auroc": "Scan AU ROC"}
 POOLED_TITLES = VOXEL_TITLES | SCAN_TITLES
 FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
-
-
-def scan_name(row: Mapping[str, Any]) -> str:
-    return ScanRecord(row["participant_id"], {}, row["session_id"]).name
 
 
 def score_and_report(

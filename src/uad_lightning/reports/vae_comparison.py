@@ -16,8 +16,8 @@ from uad_lightning.core.tsv import write_tsv
 from uad_lightning.data.images import read_volume
 from uad_lightning.metrics import summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
+from uad_lightning.pipeline.evaluations import scan_name
 from uad_lightning.pipeline.results import Results, ResultsFolder
-from uad_lightning.reports.cohort import scan_name
 from uad_lightning.reports.figures import save_figures
 from uad_lightning.reports.pages import PAGE, render
 

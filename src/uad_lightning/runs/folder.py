@@ -1,7 +1,7 @@
 """The run folder: what it holds, and how one is started, resumed and opened."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -22,7 +22,7 @@ from uad_lightning.core.layout import (
     read_versioned,
 )
 from uad_lightning.core.locks import lock
-from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.checks import check_scans, reuse_faults
 from uad_lightning.data.copies import sketch
@@ -163,12 +163,16 @@ class Run:
     @cached_property
     def reference(self) -> Reference:
         """What the training controls look like. It is stored the first time that it is needed."""
+        return self.store_reference() or Reference.load(self.path / REFERENCE)
+
+    def store_reference(self, scans: Iterable[Scan] | None = None) -> Reference | None:
+        """Make the reference, unless it is there. `scans` are the training controls', read whole."""
         folder = self.path / REFERENCE
         if not folder.exists():
             with lock(self.path, REFERENCE):
                 if not folder.exists():
-                    return Reference.build(self.controls("train"), self.reader, folder)
-        return Reference.load(folder)
+                    return Reference.build(self.controls("train"), self.reader, folder, scans)
+        return None
 
     @property
     def channels(self) -> list[str]:
@@ -204,10 +208,12 @@ class Run:
     def records(self) -> list[ScanRecord]:
         return read_table(self.path / SUBJECTS, self.channels)
 
-    def check(self, source: object, records: Sequence[ScanRecord], earlier_faults: Sequence[str] = ()) -> None:
+    def check(
+        self, source: object, records: Sequence[ScanRecord], table_faults: Callable[[], list[str]] = list
+    ) -> None:
         """Raise, in one message, all the reasons why this run cannot score `records`."""
         reference = None if self.config.evaluation.allow_unlike else self.reference
-        check_scans(source, list(map(self.reference.adopt, records)), self.reader, self.grid, earlier_faults, reference)
+        check_scans(source, list(map(self.reference.adopt, records)), self.reader, self.grid, table_faults, reference)
 
     def reuse_faults(self, records: Sequence[ScanRecord]) -> list[str]:
         """Why any of `records` are not new to this run. An older run has no sketches of its scans."""

@@ -59,7 +59,7 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
     message = None
     try:
         if scans:
-            check_scans(table, scans, reader, earlier_faults=faults, reference=reference)
+            check_scans(table, scans, reader, table_faults=faults.copy, reference=reference)
         raise_faults(table, faults)
     except UserError as error:
         message = str(error)

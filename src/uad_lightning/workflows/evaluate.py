@@ -80,5 +80,5 @@ def _checked_records(run: Run, table: Path, split: str) -> list[ScanRecord]:
         raise UserError(f"{table} has no row in the {split} split. Give a table that has, with --subjects.")
     own = [record.channels for record in run.records() if record.split == "val"] if split == "val" else []
     strangers = [record for record in records if record.channels not in own]
-    run.check(table, records, run.reuse_faults(strangers))
+    run.check(table, records, lambda: run.reuse_faults(strangers))
     return records

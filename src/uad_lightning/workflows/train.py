@@ -98,14 +98,17 @@ def check_cohort(config: Config, records: Sequence[ScanRecord], checked_grid: Gr
     With `checked_grid`, the same scans have passed under another split, and are not read again.
     """
     data = config.data.build()
-    faults = training_faults(records, data.allow_patients)
-    if not controls_in(records, "train") and not faults:
-        faults.append("there is no control in the train split. Training needs rows with split train and group control.")
+
+    def faults() -> list[str]:
+        if (found := training_faults(records, data.allow_patients)) or controls_in(records, "train"):
+            return found
+        return ["there is no control in the train split. Training needs rows with split train and group control."]
+
     if checked_grid is not None:
-        raise_faults(data.subjects, faults)
+        raise_faults(data.subjects, faults())
         return checked_grid
     reference = None if config.evaluation.allow_unlike else own_reference(records, data.reader)
-    grid = check_scans(data.subjects, records, data.reader, earlier_faults=faults, reference=reference)
+    grid = check_scans(data.subjects, records, data.reader, table_faults=faults, reference=reference)
     if reference and not records[0].brain_mask and reference.mask.sum() * grid.voxel_size.prod() > MAX_BRAIN_MM3:
         log.warning(
             "The scans have no brain_mask and are not zero outside the brain, so skull and air count as brain in maps "
@@ -149,11 +152,12 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
     model, data = build_model(config, len(run.channels), run.grid), config.data.build()
     with cohort_loader(run, run.path) as load, Tracker(config, run.path, run_id, run_id) as tracker:
         training, validation = data.learns_from(records, "train"), data.learns_from(records, "val")
-        run.reference  # noqa: B018 - stored now, so that any checkpoint can be evaluated
+        cohort = load(training)
+        run.store_reference()  # Now, so that any checkpoint can be evaluated.
         detection = Detection(run, load, tracker)
         if isinstance(model, FixedModel):
             worker = launch(config.trainer)
-            model.start_from(load(training))
+            model.start_from(cohort)
             store_fixed(run, model)
             detection.detect(worker)
             return
@@ -161,7 +165,7 @@ def _fit(run: Run, records: Sequence[ScanRecord]) -> None:
             log.info(
                 "There is no %s in the val split, so the best weights are chosen on the training scans.", lacking[0]
             )
-        data.use(load(training), load(training if lacking else validation), config.seed)
+        data.use(cohort, cohort if lacking else load(validation), config.seed)
         _optimise(run, model, data, detection, tracker)
 
 
