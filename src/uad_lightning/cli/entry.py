@@ -1,7 +1,9 @@
 """Runs a command, and turns its end into a message and an exit status."""
 
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -18,6 +20,8 @@ from uad_lightning.core.ranks import is_first_process
 from uad_lightning.runs.requeue import requeue_on_signal
 
 USER_MISTAKE = 2
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+KEPT_BYTES = 2**29
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,6 +55,7 @@ def _workflow(name: str) -> Callable[..., Any]:
     """Importing makes a million objects that last. Searching them for garbage, then and on leaving, takes seconds."""
     module = f"uad_lightning.workflows.{name}"
     if "torch" not in sys.modules and gc.isenabled():
+        _reuse_freed_memory()
         gc.disable()
         try:
             import_module(module)
@@ -58,6 +63,14 @@ def _workflow(name: str) -> Callable[..., Any]:
             gc.freeze()
             gc.enable()
     return getattr(import_module(module), name)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands each large array back to the system, which must then clear new pages for the next one."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
 
 
 def _describe(error: Exception) -> str:
