@@ -96,6 +96,10 @@ class Fusion(Scorer):
         note = too_few_note(len(self._witnesses), self._rate)
         return note and f"{note} In a fusion, only those that all the runs share count."
 
+    @property
+    def scales(self) -> dict[str, tuple[float, float]]:
+        return super().scales | {FUSED: self._calibration.scale}
+
     def calibrate(self, folder: Path, worker: Worker) -> None:
         """Set the threshold on the calibration controls that the runs share. Their measures are kept in `folder`."""
 

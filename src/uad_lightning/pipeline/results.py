@@ -1,7 +1,7 @@
 """The folder that `evaluate` and `predict` write: who may write to it, and its tables."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -30,7 +30,8 @@ from uad_lightning.data.scans import scan_digest
 from uad_lightning.data.table import write_table
 from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
-from uad_lightning.pipeline.scored_origin import scored_origin
+from uad_lightning.pipeline.origin import Origin
+from uad_lightning.pipeline.scoring import Scorer
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.weights import Weights
 
@@ -80,21 +81,19 @@ class ResultsFolder:
     """An evaluation is of one cohort, which may grow. Predictions add up, scan by scan.
 
     `scans` holds the digest of each scan that this command scores. They are all `pictures`, or all volumes.
-    `run` is the one that claimed the folder.
     """
 
     path: Path
     kind: Kind
     scans: dict[str, str]
     pictures: bool = False
-    run: Run | None = None
 
     @classmethod
     def claim(cls, path: Path, kind: Kind, run: Run, weights: Weights, records: Sequence[ScanRecord]) -> Self:
         """Refuses a folder in which these results would replace others."""
         digests = thread_map(scan_digest, records)
         scans = {record.name: scan for record, scan in zip(records, digests, strict=True)}
-        folder = cls(path, kind, scans, run.grid.is_picture, run)
+        folder = cls(path, kind, scans, run.grid.is_picture)
         rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
         folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate})
@@ -141,9 +140,11 @@ class ResultsFolder:
             summary += [line | {"scope": LABEL_SCOPES[str(line["scope"])], "label": label} for line in lines]
         return Results(self.path, rows, summary, clusters, label_rows)
 
-    def write(self, results: Results) -> None:
-        if self.kind == "evaluation" and self.run:
-            origin = scored_origin(self.path, self.run, {row["detector"] for row in results.rows})
+    def write(self, results: Results, scorer: Scorer) -> None:
+        if self.kind == "evaluation":
+            origin = Origin.in_files(self.path, scorer.run.path)
+            detectors = {name: method for name, method in origin.detectors.items() if name in scorer.names}
+            origin = replace(origin, reader=asdict(scorer.run.reader), detectors=detectors, scales=scorer.scales)
             write_json(self.path / IDENTITY, read_versioned(self.path / IDENTITY) | asdict(origin))
         write_tsv(self.path / BY_SCAN, results.rows)
         write_tsv(self.path / "clusters.tsv", results.clusters, self.cluster_columns)

@@ -116,6 +116,11 @@ class Scorer:
         return [name for name, (mapper, _) in self._parts.items() if mapper.detector.calibrated]
 
     @property
+    def scales(self) -> dict[str, tuple[float, float]]:
+        """The scores at which each detector's colours start and saturate."""
+        return {name: calibration.scale for name, (_, calibration) in self._parts.items()}
+
+    @property
     def mapped(self) -> list[str]:
         """The detectors that give maps. The others judge a scan as a whole."""
         whole = [name for name, (mapper, _) in self._parts.items() if not mapper.has_map]
