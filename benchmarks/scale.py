@@ -110,10 +110,10 @@ def growth(bench: Bench) -> Iterator[str]:
 
 
 def recommended(bench: Bench) -> Iterator[str]:
-    """`recommended`, trained for a few steps on 20 controls: at 2 mm with one channel, and at 1 mm with two"""
+    """`recommended`, trained for a few steps on 10 controls: at 2 mm with one channel, and at 1 mm with two"""
     yield _header(*COLUMNS)
     for cohort in (MEDIUM, FINE):
-        usage, run = bench.train("U-Net", cohort, MEDIUM.controls)
+        usage, run = bench.train("U-Net", cohort, 10)
         yield _row(f"train, {cohort.voxel_size} mm", usage, run)
         yield _row(f"predict one scan, {cohort.voxel_size} mm", *bench.score("predict", run, cohort, 1))
 
