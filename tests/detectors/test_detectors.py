@@ -63,6 +63,16 @@ def test_per_voxel_is_one_scikit_learn_svm_at_each_voxel_however_it_is_sharded(l
     np.testing.assert_allclose(scores(PerVoxel(OneClassSVM(0.2, "margin", False)), mask), expected, atol=2e-5)
 
 
+def test_a_slice_whose_latents_are_too_many_is_fitted_in_rows_with_the_same_scores(monkeypatch):
+    detector, fit, sizes = PerVoxel(OneClassSVM(0.2)), OneClassSVM.fit, []
+    whole = scores(detector)
+    monkeypatch.setattr("uad_lightning.detectors.scopes.LATENT_BYTES_PER_SHARD", 1)
+    monkeypatch.setattr("uad_lightning.detectors.scopes.LATENT_BYTES_PER_CHUNK", 1)
+    monkeypatch.setattr(OneClassSVM, "fit", lambda self, points: sizes.append(len(points)) or fit(self, points))
+    np.testing.assert_array_equal(scores(detector), whole)
+    assert sizes == [count for count in BRAIN.sum(axis=2).ravel() if count]
+
+
 def test_standardising_uses_each_voxels_own_controls():
     expected = []
     for voxel in np.argwhere(BRAIN):

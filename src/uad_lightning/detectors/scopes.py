@@ -58,8 +58,10 @@ class PerVoxel(_Scope):
         self.min_controls, self.remedy = estimator.min_samples, estimator.remedy
 
     def shards(self, model: SpatialEncoder, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
-        voxels = LATENT_BYTES_PER_SHARD // (len(controls) * model.latent_size * 4)
-        return [partial(self._fit, model, controls, slab) for slab in Region.of(controls.coverage > 0).slabs(voxels)]
+        voxel_bytes = len(controls) * model.latent_size * 4
+        slabs = Region.of(controls.coverage > 0).slabs(LATENT_BYTES_PER_SHARD // voxel_bytes)
+        bands = (band for slab in slabs for band in _bands(slab, LATENT_BYTES_PER_CHUNK // voxel_bytes))
+        return [partial(self._fit, model, controls, band) for band in bands]
 
     def _fit(self, model: SpatialEncoder, controls: Cohort, slab: Region) -> Arrays:
         voxels = slab.flat_indices(controls.grid.shape).astype(np.int32)
@@ -76,6 +78,16 @@ class PerVoxel(_Scope):
             queries = torch.from_numpy(view.latents.numpy().take(rows, axis=0))
             scores[rows[inside]] = self.estimator.score(shard, queries[:, None]).numpy()[inside, 0]
         return scores
+
+
+def _bands(slab: Region, voxels: int) -> list[Region]:
+    """Runs of a slab's rows with at most `voxels` each: with hundreds of controls, even one slice is too much."""
+
+    def turned(region: Region) -> Region:
+        z, y, x = region.corner
+        return Region((y, z, x), region.mask.swapaxes(0, 1))
+
+    return list(map(turned, turned(slab).slabs(voxels)))
 
 
 class PerScan(_Scope):
