@@ -13,7 +13,7 @@ from uad_lightning.cli import main
 from uad_lightning.simulation import CohortSimulator
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
-QUICKER = {"preprocess": ["--voxel-size", "6"], "train": flags(QUICK)}
+QUICKER = {"preprocess": ["--voxel-size", "6"], "train": flags(QUICK | {"data.steps_per_epoch": 25, "data.batch_size": 4})}
 
 
 def save_raw(path, image, simulator, seed):
@@ -27,7 +27,7 @@ def save_raw(path, image, simulator, seed):
 def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     simulator, people = CohortSimulator(["t1"], voxel_size=5), []
-    for index in range(10):
+    for index in range(12):
         name, subject = f"sub-{index:02d}", simulator.subject(index, patient=False)
         save_raw(tmp_path / f"bids/{name}/anat/{name}_T1w.nii.gz", subject.images["T1w"], simulator, index)
         people.append({"participant_id": name, "group": "control", "age": subject.age, "sex": subject.sex})
@@ -53,7 +53,7 @@ def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path
         for row in read_rows(Path("results/clusters.tsv"))
         if row["detector"] == "default"
     ]
-    assert np.linalg.norm(peaks - centre, axis=1).min() < 45  # A patch of 6 mm voxels reaches this far.
+    assert np.linalg.norm(peaks - centre, axis=1).min() < 20
     assert Path("results/reports/new_patient_T1w.html").exists()
 
     nib.save(given.slicer[:24], "cut.nii.gz")
