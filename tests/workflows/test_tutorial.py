@@ -13,7 +13,10 @@ from uad_lightning.cli import main
 from uad_lightning.simulation import CohortSimulator
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
-QUICKER = {"preprocess": ["--voxel-size", "6"], "train": flags(QUICK | {"data.steps_per_epoch": 25, "data.batch_size": 4})}
+QUICKER = {
+    "preprocess": ["--voxel-size", "6"],
+    "train": flags(QUICK | {"data.steps_per_epoch": 25, "data.batch_size": 4}),
+}
 
 
 def save_raw(path, image, simulator, seed):

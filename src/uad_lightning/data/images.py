@@ -1,7 +1,6 @@
 """The one reader and the one writer of volume files. Between them, arrays are in the working orientation."""
 
 import math
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import isal_zlib
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.openers import ImageOpener
 from nibabel.orientations import apply_orientation, axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
@@ -109,9 +109,7 @@ def write_volume(
     image.header.set_xyzt_units("mm")
     content = image.to_bytes()
     if path.suffix == ".gz":
-        # Measured values hardly repeat, so looking only for runs (the background) packs maps as well in half the time.
-        packer = zlib.compressobj(1, wbits=16 + zlib.MAX_WBITS, strategy=zlib.Z_RLE)
-        content = packer.compress(content) + packer.flush()
+        content = isal_zlib.compress(content, 1, wbits=16 + isal_zlib.MAX_WBITS)  # several times quicker than zlib
     with atomic(path) as draft:
         draft.write_bytes(content)
 
