@@ -7,7 +7,8 @@ import pytest
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, reuse_faults, training_faults
+from uad_lightning.data.checks import check_scans
+from uad_lightning.data.leaks import reuse_faults, training_faults
 from uad_lightning.data.scans import ScanReader
 
 

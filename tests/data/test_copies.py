@@ -6,8 +6,8 @@ import pytest
 from phantoms import AFFINE, read_rows, save, scan, write_cohort, write_rows
 
 from uad_lightning import UserError, evaluate
-from uad_lightning.data.checks import training_faults
 from uad_lightning.data.copies import originals, sketch
+from uad_lightning.data.leaks import training_faults
 from uad_lightning.data.table import read_table
 
 SAVED_AGAIN = {

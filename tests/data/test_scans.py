@@ -7,7 +7,7 @@ import pytest
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data import scans
+from uad_lightning.data import images
 from uad_lightning.data.scans import ScanReader, scan_digest
 
 LAS = np.array([[-2, 0, 0, 30], [0, 1.5, 0, -20], [0, 0, 3, 7], [0, 0, 0, 1]])
@@ -143,8 +143,8 @@ def test_contradictory_label_settings(lesion, ignore):
 
 
 def test_a_shared_mask_is_decoded_once_and_never_stale(save, record, monkeypatch):
-    path, decoded, read_volume = save("mask", BRAIN), [], scans.read_volume
-    monkeypatch.setattr(scans, "read_volume", lambda file: decoded.append(file) or read_volume(file))
+    path, decoded, read_volume = save("mask", BRAIN), [], images.read_volume
+    monkeypatch.setattr(images, "read_volume", lambda file: decoded.append(file) or read_volume(file))
     record = replace(record, brain_mask=path)
     ScanReader().scan(record).mask[:] = False
     assert ScanReader().scan(record).mask.sum() == BRAIN.sum()

@@ -98,7 +98,7 @@ def test_a_bias_field_is_removed_and_a_lesion_is_not(weights, gain):
     field = gain * np.exp(np.tensordot(weights, [X, Y * Z, X**2 + Y**2, Z**3], 1))
     lesion = 1 - 0.4 * ((X - 0.3) ** 2 + Y**2 + Z**2 < 0.3**2)
     found, clean = (template.prepare(image[None]) for image in (ANATOMY * field * lesion, ANATOMY))
-    np.testing.assert_allclose(found, clean * lesion[Region.of(BRAIN).box], atol=0.004)
+    np.testing.assert_allclose(found, clean.numpy() * lesion[Region.of(BRAIN).box], atol=0.004)
 
 
 def test_the_bias_field_that_all_controls_share_is_levelled():

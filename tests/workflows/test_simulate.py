@@ -7,7 +7,8 @@ from phantoms import AFFINE, SHAPE, brain, lesion, read_rows, save, write_cohort
 from scipy import ndimage
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.data.checks import check_scans, training_faults
+from uad_lightning.data.checks import check_scans
+from uad_lightning.data.leaks import training_faults
 from uad_lightning.data.scans import ScanReader
 from uad_lightning.data.table import read_table
 from uad_lightning.workflows.simulate_cohort import simulate_cohort

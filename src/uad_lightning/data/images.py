@@ -86,6 +86,13 @@ def _to_working(file_grid: Grid) -> np.ndarray:
     return ornt_transform(io_orientation(file_grid.affine), _WORKING)
 
 
+def read_finite(path: Path) -> Volume:
+    volume = read_volume(path)
+    if not (finite := np.isfinite(volume.data)).all():
+        volume.data[~finite] = 0
+    return volume
+
+
 def write_volume(
     path: Path, data: np.ndarray, grid: Grid, file_grid: Grid | None = None, dtype: DTypeLike = np.float32
 ) -> None:

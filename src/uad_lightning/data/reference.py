@@ -17,7 +17,8 @@ from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import read_volume, write_volume
 from uad_lightning.data.likeness import Comparison, Thumbnail
-from uad_lightning.data.scans import ScanReader, read_brain_mask
+from uad_lightning.data.masks import read_brain_mask
+from uad_lightning.data.scans import ScanReader
 
 SUMMARY, MASK = "reference.json", "brain_mask.nii.gz"
 MAX_COMPARED = 32

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -15,8 +14,9 @@ from uad_lightning.core.exclusion import excluded, region_codes
 from uad_lightning.core.files import digest
 from uad_lightning.core.geometry import Grid, Volume
 from uad_lightning.core.records import Labels, Scaling, Scan, ScanRecord
-from uad_lightning.data.images import image_digest, is_picture_path, read_volume
+from uad_lightning.data.images import image_digest, is_picture_path, read_finite
 from uad_lightning.data.intensity import Intensity, chosen_intensity, find_scaling, rescale
+from uad_lightning.data.masks import read_brain_mask, read_label_image, read_tissue_map
 from uad_lightning.data.pictures import read_picture, read_picture_mask, recolour, resize
 
 Colour = Literal["auto", "grey", "rgb"]
@@ -24,8 +24,6 @@ ImageSize = Annotated[int, Field(ge=8, le=4096)]
 
 BINARY_LABELS = (1, 255)
 RESAMPLE = "Register or resample it to that grid."
-LABEL_TOLERANCE = 0.05
-"""How far from a whole number scaling and rounding may have moved a mask's value."""
 MIN_ATLAS_DICE = 0.8
 """The overlap with the atlas's brain below which a scan is not in MNI space. One person's mask varies, so it is lax."""
 
@@ -115,7 +113,7 @@ class ScanReader:
         """
         if record.healthy is None:
             return None
-        volume = _read_finite(record.healthy)
+        volume = read_finite(record.healthy)
         _require_grid(record.healthy, volume.grid, next(iter(record.channels.values())), scan.grid)
         original = np.zeros_like(volume.data)
         self._normalise(record.healthy, volume.data, scan.mask, scan.grid, original)
@@ -192,37 +190,13 @@ class ScanReader:
 def read_channels(record: ScanRecord) -> list[Volume]:
     """A record's volumes as its files have them, with 0 for what is not finite. A picture has none."""
     paths = list(record.channels.values())
-    return [] if is_picture_path(paths[0]) else list(map(_read_finite, paths))
-
-
-def _read_finite(path: Path) -> Volume:
-    volume = read_volume(path)
-    if not (finite := np.isfinite(volume.data)).all():
-        volume.data[~finite] = 0
-    return volume
+    return [] if is_picture_path(paths[0]) else list(map(read_finite, paths))
 
 
 def scan_digest(record: ScanRecord) -> str:
     """A fingerprint of the bytes of the channels, in order, and of the brain mask. Names and places do not count."""
     mask = None if record.brain_mask is None else image_digest(record.brain_mask)
     return digest([[image_digest(path) for path in record.channels.values()], mask])
-
-
-def read_brain_mask(path: Path) -> tuple[np.ndarray, Grid]:
-    """The boolean mask `[z, y, x]` of all positive labels. A file that many rows share is decoded once."""
-    mask, grid = _decode_brain_mask(path, image_digest(path))
-    return mask.copy(), grid
-
-
-def read_tissue_map(path: Path) -> tuple[np.ndarray, Grid]:
-    """The labels `[z, y, x]` of a segmentation: 0 for background, 1 for CSF, 2 for grey and 3 for white matter."""
-    values, grid = read_label_image(path)
-    if values.min() < 0 or values.max() not in (2, 3):
-        raise UserError(
-            f"{path} holds labels from {values.min():g} to {values.max():g}, but a tissue map holds 0 for background, "
-            "1 for CSF, 2 for grey and 3 for white matter, as FSL's FAST numbers them on a T1. Renumber the labels."
-        )
-    return values.astype(np.uint8), grid
 
 
 def grid_fault(path: Path, grid: Grid, reference: object, expected: Grid, remedy: str = RESAMPLE) -> str | None:
@@ -266,28 +240,3 @@ def _beyond_mask(image: np.ndarray, mask: np.ndarray) -> float:
     if not brain.size or brain.mean() <= brain.std() / 2:
         return 0.0
     return np.count_nonzero((image > brain.mean() / 2) & ~mask) / brain.size
-
-
-@lru_cache(maxsize=4)
-def _decode_brain_mask(path: Path, _content: str) -> tuple[np.ndarray, Grid]:
-    """`_content` keys the cache on the bytes, as a file can change and keep its size and time stamp."""
-    values, grid = read_label_image(path)
-    mask = values > 0
-    if not mask.any():
-        raise UserError(f"{path} is an empty brain mask: no voxel is above 0, but the brain's must be. Make it again.")
-    return mask, grid
-
-
-def read_label_image(path: Path) -> tuple[np.ndarray, Grid]:
-    """A mask's values, rounded to whole numbers. Those that are not finite are background."""
-    volume = _read_finite(path)
-    values = np.rint(volume.data)
-    if np.array_equal(values, volume.data):
-        return values, volume.grid
-    error = np.abs(volume.data - values)
-    if error.max() > LABEL_TOLERANCE:
-        raise UserError(
-            f"{path} holds values such as {volume.data.flat[error.argmax()]:.6g}, but a mask holds whole numbers. "
-            "Threshold it, or resample the original mask with nearest-neighbour interpolation."
-        )
-    return values, volume.grid

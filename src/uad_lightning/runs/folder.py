@@ -24,9 +24,10 @@ from uad_lightning.core.layout import (
 from uad_lightning.core.locks import lock
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.checks import check_scans, reuse_faults
+from uad_lightning.data.checks import check_scans
 from uad_lightning.data.copies import sketch
 from uad_lightning.data.images import image_digest
+from uad_lightning.data.leaks import reuse_faults
 from uad_lightning.data.reference import Reference
 from uad_lightning.data.scans import ScanReader, scan_digest
 from uad_lightning.data.table import read_table, write_table

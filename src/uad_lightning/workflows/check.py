@@ -8,8 +8,9 @@ from typing import Any
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.progress import log
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, own_reference, training_faults
+from uad_lightning.data.checks import check_scans, own_reference
 from uad_lightning.data.images import is_picture_path, read_volume
+from uad_lightning.data.leaks import training_faults
 from uad_lightning.data.scans import ScanReader
 from uad_lightning.data.table import salvage_table
 from uad_lightning.reports.contact_sheet import SIGNATURE, ContactSheet, draw_sheet, write_sheet

@@ -14,7 +14,7 @@ from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.checks import check_files, require_volumes
-from uad_lightning.data.scans import read_brain_mask
+from uad_lightning.data.masks import read_brain_mask
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.registration.inputs import RawScan
 from uad_lightning.registration.outputs import image_paths, without_raw_images, write_images

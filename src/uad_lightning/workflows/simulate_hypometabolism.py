@@ -17,7 +17,8 @@ from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.delimited import column_key
 from uad_lightning.data.images import image_digest, read_volume, write_volume
-from uad_lightning.data.scans import ScanReader, grid_fault, read_label_image, scan_digest
+from uad_lightning.data.masks import read_label_image
+from uad_lightning.data.scans import ScanReader, grid_fault, scan_digest
 from uad_lightning.data.simulated import described, hosts, renamed, with_splits
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.simulation.hypometabolism import Hypometabolism, disease_mask, known_disease, require_strengths

@@ -18,7 +18,8 @@ from uad_lightning.core.records import ScanRecord, file_stem
 from uad_lightning.core.threads import thread_map
 from uad_lightning.data.images import image_digest, is_image_path, write_volume
 from uad_lightning.data.intensity import MEDIAN_LEVEL
-from uad_lightning.data.scans import ScanReader, read_label_image, scan_digest
+from uad_lightning.data.masks import read_label_image
+from uad_lightning.data.scans import ScanReader, scan_digest
 from uad_lightning.data.simulated import described, hosts, renamed, with_splits
 from uad_lightning.data.table import read_table, write_table
 from uad_lightning.simulation.planting import Kind, plant, solid_tissue

@@ -20,7 +20,8 @@ from uad_lightning.core.geometry import Grid
 from uad_lightning.core.progress import log
 from uad_lightning.core.ranks import is_first_process
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.data.checks import check_scans, misplaced_patients, own_reference, training_faults
+from uad_lightning.data.checks import check_scans, own_reference
+from uad_lightning.data.leaks import misplaced_patients, training_faults
 from uad_lightning.data.module import CohortDataModule
 from uad_lightning.data.splits import SUPERVISED_SHARES, assign_splits
 from uad_lightning.data.table import read_table

@@ -11,7 +11,8 @@ from scipy import ndimage, stats
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scan, ScanRecord
-from uad_lightning.data.scans import grid_fault, read_label_image
+from uad_lightning.data.masks import read_label_image
+from uad_lightning.data.scans import grid_fault
 
 Row = dict[str, Any]
 CONTROL, SPARED = "control", "patient, outside lesions"

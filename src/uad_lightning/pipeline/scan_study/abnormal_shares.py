@@ -14,7 +14,7 @@ from uad_lightning.core.layout import DETECTOR_FOLDER, FUSION
 from uad_lightning.core.progress import track
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.threads import thread_map
-from uad_lightning.data.scans import read_brain_mask
+from uad_lightning.data.masks import read_brain_mask
 from uad_lightning.metrics.tail import UpperTail
 from uad_lightning.pipeline.evaluations import Evaluation, number
 from uad_lightning.pipeline.scan_study.regions import RegionSource

@@ -11,7 +11,7 @@ from uad_lightning.core import aal
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.data.delimited import is_missing, read_delimited
-from uad_lightning.data.scans import read_label_image
+from uad_lightning.data.masks import read_label_image
 from uad_lightning.postprocess import Atlas
 from uad_lightning.postprocess.parcellation import BRAIN, Parcellation
 
