@@ -67,7 +67,9 @@ class PaDiM(Detector):
         for shard in shards:
             queries, places = _features(view.model, view.scan.image[None], shard["positions"]), shard["positions"].T
             distances[*places], unknown[*places] = self.gaussian.score(shard, queries).numpy()[:, 0], 0
-        scores, lacking = ((along_y @ maps @ along_x.T)[view.scan.mask] for maps in (distances, unknown))
+        # In torch: after a numpy product, BLAS's idle threads spin on the cores that the next scan's ResNet needs.
+        rows, columns, maps = map(torch.from_numpy, (along_y, along_x, np.stack([distances, unknown])))
+        scores, lacking = (values[view.scan.mask] for values in (rows @ maps @ columns.T).numpy())
         return np.where(lacking > 0, UNSCORED, scores)
 
 

@@ -109,7 +109,7 @@ def _median(scores: np.ndarray, mask: np.ndarray, grid: Grid, size: int) -> np.n
 
 
 def _smooth(scores: np.ndarray, mask: np.ndarray, grid: Grid, sigma_mm: float) -> np.ndarray:
-    sigmas = sigma_mm / grid.voxel_size
+    sigmas = sigma_mm / grid.voxel_size * (np.array(scores.shape) > 1)
     radii = np.minimum(4 * sigmas + 0.5, scores.shape).astype(int).tolist()
     total, weight = (
         ndimage.gaussian_filter(values, sigmas, output=np.float64, mode="constant", radius=radii)
