@@ -89,6 +89,11 @@ class Grid:
         return f"{shape} voxels of {'×'.join(f'{size:.3g}' for size in self.voxel_size[::-1])} mm"
 
 
+def voxel_mm3(grid: Grid) -> float:
+    first, second, third = grid.affine[:3, :3].T
+    return float(abs(first @ np.cross(second, third)))  # `det` goes through logarithms, and gives 7.999… for 8.
+
+
 @dataclass(frozen=True, eq=False)
 class Volume:
     """One image. `data` `[z, y, x]` lies on `grid`; `file_grid` is the same lattice in the file's own axis order."""

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from uad_lightning.metrics.outlines import OUTLINE_METRICS
 from uad_lightning.metrics.ranks import VOXEL_METRICS
 from uad_lightning.metrics.summary import summarise
 from uad_lightning.metrics.truth import DETECTION_METRICS, Truth
@@ -17,6 +18,7 @@ __all__ = [
     "AUROC",
     "AUROC30",
     "DETECTION_METRICS",
+    "OUTLINE_METRICS",
     "VOXEL_METRICS",
     "BestDice",
     "Truth",

@@ -1,13 +1,22 @@
 """One scan's lesions, prepared once for judging any number of score maps."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
+from uad_lightning.metrics.one_threshold import DiceCurve
+from uad_lightning.metrics.outlines import OUTLINE_METRICS, outline_errors
 from uad_lightning.metrics.ranks import VOXEL_METRICS, rank_metrics
 
-DETECTION_METRICS = ("dice", "lesion_sensitivity", "lesion_precision", "false_clusters")
+LESION_SIZES = {"small_found": (0, 100), "medium_found": (100, 1000), "large_found": (1000, math.inf)}
+"""The sensitivity is also given for the lesions in each of these ranges of mm³."""
+DETECTION_METRICS = ("dice", "lesion_sensitivity", "lesion_precision", "false_clusters", "lesion_f1", *LESION_SIZES)
+MIN_LESION_SHARE = 0.3
+"""A cluster with less lesion in it than this does not show where the lesion is."""
+MIN_LESION_MM3 = 30.0
+"""Missing a smaller lesion costs no F1: it is a few voxels, which raters often miss too."""
 
 
 class Truth:
@@ -21,6 +30,7 @@ class Truth:
     Attributes:
         prevalence: the lesion share of the voxels that count, which is AU PR at chance. NaN if none counts.
         regions: the number of lesions.
+        voxels: the number of lesion voxels that count.
         weights: `[p]`, each scored lesion voxel's share of its own lesion.
         missed: the same for the lesion voxels that were not scored.
         outside_mask: the share of lesion voxels, ignored ones aside, that lie outside `mask`. NaN without lesions.
@@ -56,7 +66,7 @@ class Truth:
         self._lesion = np.unravel_index(voxels, self._shape)
         self._scored = tuple(indices[scored] for indices in self._lesion)
         self._regions = _regions(self._lesion) if len(voxels) else np.empty(0, np.intp)
-        self.regions = int(self._regions.max(initial=0))
+        self.regions, self.voxels = int(self._regions.max(initial=0)), len(voxels)
         weights = 1 / np.bincount(self._regions)[self._regions]
         self.weights, self.missed = weights[scored], weights[~scored]
 
@@ -78,28 +88,52 @@ class Truth:
             raise ValueError(f"Scores must be finite inside the mask; NaN or infinite voxels found: {faulty}.")
         return positives, negatives
 
-    def detection(self, labels: np.ndarray) -> dict[str, float]:
+    def dice_curve(self, scores: np.ndarray) -> DiceCurve | None:
+        """A map's Dice at each threshold, if there are lesions."""
+        return DiceCurve.of(*self.divide(scores), len(self.missed)) if self.regions else None
+
+    def detection(self, labels: np.ndarray, voxel_mm3: float = 1.0) -> dict[str, float]:
         """The `DETECTION_METRICS` of clusters, numbered from 1 in `labels`, less their ignored and excluded voxels.
 
-        A lesion is found, and a cluster is true, if they share a voxel. Precision is NaN without clusters, and all but
-        `false_clusters` are NaN without lesions.
+        A lesion is found if a cluster touches it. A cluster is true if `MIN_LESION_SHARE` of it is lesion, and else
+        false. The recall in `lesion_f1` is the share of the lesions of `MIN_LESION_MM3` or more that a true cluster
+        touches. Precision is NaN without clusters, and all but `false_clusters` are NaN without such lesions.
         """
-        labels = self._checked("labels", labels)
+        on_lesion, on_healthy = self._checked("labels", labels)[self._lesion], labels[self._on_healthy(labels)]
+        hits = on_lesion != 0
+        _, cluster_of, sizes = np.unique(
+            np.concatenate([on_lesion[hits], on_healthy]), return_inverse=True, return_counts=True
+        )
+        overlap = int(np.count_nonzero(hits))
+        true = np.bincount(cluster_of[:overlap], minlength=len(sizes)) / sizes >= MIN_LESION_SHARE
+        values = dict.fromkeys(DETECTION_METRICS, math.nan) | {"false_clusters": float(np.count_nonzero(~true))}
+        if not self.regions:
+            return values
+        volumes = (np.bincount(self._regions)[1:] * voxel_mm3).round(3)  # Headers hold voxel sizes in float32.
+        numbers, touched = np.arange(1, self.regions + 1), self._regions[hits]
+        found, matched = np.isin(numbers, touched), np.isin(numbers, touched[true[cluster_of[:overlap]]])
+        precision, recall = _mean(true), _mean(matched[volumes >= MIN_LESION_MM3])
+        return values | {
+            "dice": 2 * overlap / (overlap + on_healthy.size + hits.size),
+            "lesion_sensitivity": _mean(found),
+            "lesion_precision": precision,
+            "lesion_f1": 2 * precision * recall / (precision + recall) if recall > 0 else recall,
+            **{name: _mean(found[(low <= volumes) & (volumes < high)]) for name, (low, high) in LESION_SIZES.items()},
+        }
+
+    def outline(self, labels: np.ndarray, voxel_mm: Sequence[float]) -> dict[str, float]:
+        """The `OUTLINE_METRICS` of all the clusters in `labels` `[z, y, x]` together, on the voxels that count."""
+        if not self.regions:
+            return dict.fromkeys(OUTLINE_METRICS, math.nan)
+        found, lesion = self._on_healthy(self._checked("labels", labels)), np.zeros(self._shape, bool)
+        found[self._lesion], lesion[self._lesion] = labels[self._lesion] != 0, True
+        return outline_errors(found, lesion, voxel_mm)
+
+    def _on_healthy(self, labels: np.ndarray) -> np.ndarray:
+        """The voxels of clusters that are neither lesion, ignored nor excluded."""
         elsewhere = np.not_equal(labels, 0, order="C")
         elsewhere.ravel()[self._not_healthy] = False
-        on_lesion, on_healthy = labels[self._lesion], labels[elsewhere]
-        hits = on_lesion != 0
-        true = np.unique(on_lesion[hits])
-        false = np.setdiff1d(on_healthy, true)
-        if not hits.size:
-            return dict.fromkeys(DETECTION_METRICS, math.nan) | {"false_clusters": float(false.size)}
-        overlap = int(np.count_nonzero(hits))
-        return {
-            "dice": 2 * overlap / (overlap + on_healthy.size + hits.size),
-            "lesion_sensitivity": np.unique(self._regions[hits]).size / self.regions,
-            "lesion_precision": _share(true.size, true.size + false.size),
-            "false_clusters": float(false.size),
-        }
+        return elsewhere
 
     def _indices(self, name: str, mask: np.ndarray | None) -> np.ndarray:
         """The flat indices of the true voxels."""
@@ -113,6 +147,10 @@ class Truth:
 
 def _share(part: int, whole: int) -> float:
     return part / whole if whole else math.nan
+
+
+def _mean(flags: np.ndarray) -> float:
+    return _share(int(np.count_nonzero(flags)), flags.size)
 
 
 def _regions(voxels: tuple[np.ndarray, ...]) -> np.ndarray:

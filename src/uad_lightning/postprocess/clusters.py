@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from uad_lightning.core.findings import Cluster
-from uad_lightning.core.geometry import Grid
+from uad_lightning.core.geometry import Grid, voxel_mm3
 from uad_lightning.postprocess.components import Voxels
 from uad_lightning.postprocess.morphology import close
 
@@ -71,8 +71,3 @@ def describe_clusters(
 def central(points: np.ndarray) -> int:
     """Which of `points` `[n, 3]` is nearest to their mean."""
     return int(np.square(points - points.mean(axis=0)).sum(axis=1).argmin())
-
-
-def voxel_mm3(grid: Grid) -> float:
-    first, second, third = grid.affine[:3, :3].T
-    return float(abs(first @ np.cross(second, third)))  # `det` goes through logarithms, and gives 7.999… for 8.

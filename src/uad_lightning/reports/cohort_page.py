@@ -26,14 +26,23 @@ VOXEL_TITLES = {
     "aupro30": "AU PRO 30",
     "best_dice": "Best Dice (oracle)",
 }
+DATASET_TITLES = {"dataset_dice": "Dice at one threshold (oracle)"}
 THRESHOLD_TITLES = {
     "controls_flagged": "Controls flagged",
     "patients_flagged": "Patients flagged",
     "dice": "Dice",
-    "lesion_sensitivity": "Lesions found",
-    "lesion_precision": "Clusters on lesions",
+    "hd95_mm": "HD95 (mm)",
+    "volume_error": "Volume error",
     "false_clusters": "False clusters per scan",
 }
+LESION_TITLES = {
+    "lesion_f1": "Lesion F1",
+    "lesion_precision": "Clusters on lesions",
+    "lesion_sensitivity": "Lesions found",
+}
+SIZE_TITLES = {"small_found": "Found, under 0.1 mL", "medium_found": "0.1 to 1 mL", "large_found": "1 mL or more"}
+LOAD_TITLES = {"aupr": "AU PR", **DATASET_TITLES, "dice": "Dice", "lesion_f1": "Lesion F1"}
+ALARM_SCOPES = {"site": "Site", "age_band": "Age", "sex": "Sex"}
 SCAN_TITLES = {"scan_auroc": "Scan AU ROC"}
 POOLED_TITLES = VOXEL_TITLES | SCAN_TITLES
 FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
@@ -70,6 +79,12 @@ def write_cohort_page(scorer: Scorer, results: Results, folder: ResultsFolder) -
         scan_titles=SCAN_TITLES,
         pooled_titles=POOLED_TITLES,
         voxel_titles=VOXEL_TITLES,
+        dataset_titles=DATASET_TITLES,
+        lesion_titles=LESION_TITLES | ({} if folder.pictures else SIZE_TITLES),
+        load_titles=LOAD_TITLES,
+        by_load=[row for row in summary("lesion_load") if row["detector"] == scorer.names[0]],
+        alarms=[row for row in summary(*ALARM_SCOPES) if row["detector"] == scorer.names[0] and row["controls"]],
+        alarm_scopes=ALARM_SCOPES,
         fidelity_titles=FIDELITY_TITLES | ({} if folder.pictures else {"healthiness": "Healthiness"}),
         threshold_titles=THRESHOLD_TITLES,
         **page_script("cohort.js"),

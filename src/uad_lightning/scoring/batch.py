@@ -34,6 +34,7 @@ from uad_lightning.scoring.refusals import Refusals, announce
 from uad_lightning.scoring.results import Results, ResultsFolder, about, read_entry
 from uad_lightning.scoring.scorer import Scorer
 from uad_lightning.scoring.sides import sides
+from uad_lightning.scoring.summaries import METRICS
 
 VERDICT = ("flagged", "p_value", "scan_score", "threshold", "false_alarm_rate")
 
@@ -101,6 +102,7 @@ class _Batch:
         run = self.scorer.run
         options = [asdict(run.reader), self.register, run.config.evaluation.allow_unlike]
         settings = [version("uad_lightning"), self.scorer.digest, options, VERDICT]
+        settings += [METRICS] if self.folder.kind == "evaluation" else []
         return digest([settings, about(record), record.age, record.sex, self.folder.scans[record.name], masks])
 
     def _is_done(self, record: ScanRecord, key: str) -> bool:
@@ -160,6 +162,7 @@ class _Batch:
         truth = truth_digests(record.lesion, examination.labels) if record.lesion and examination.labels else None
         clusters = _cluster_rows(result, self.folder.cluster_columns)
         found = {"rows": rows, "labels": label_rows, "clusters": clusters, "sizes": self._sizes(record)}
+        found |= {"dice_curves": evaluator.dice_curves(result.findings)} if evaluator else {}
         write_json(self.folder.entry(record.name), facts | found | {"truth": truth}, durable=False)
 
     def _reported(self, result: ScanResult) -> ScanResult:

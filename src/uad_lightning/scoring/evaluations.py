@@ -1,7 +1,7 @@
 """Reading back what `uad evaluate` wrote. No class of its run is loaded."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +28,7 @@ from uad_lightning.io.stored import (
     read_versioned,
 )
 from uad_lightning.scoring.origin import READER, Origin
+from uad_lightning.scoring.strata import strata_of
 from uad_lightning.scoring.unscored import UNSCORED, by_label, missed_rows
 
 Cells = Mapping[str, str]
@@ -135,7 +136,19 @@ class Evaluation:
         """Rows like `rows` for the `unscored` scans, in which each patient counts as missed."""
         mapped = {name: name in self.mapped for name in self.detectors}
         outlined, judged = (any(column in row for row in self.rows) for column in ("threshold", "flagged"))
-        return list(map(_as_cells, missed_rows(self.unscored.values(), mapped, outlined, judged)))
+        rows = map(_as_cells, missed_rows(self.unscored.values(), mapped, outlined, judged))
+        return [{name: row[name] for name in row if name in self.columns or name == "missed_labels"} for row in rows]
+
+    @cached_property
+    def columns(self) -> Sequence[str]:
+        """Those of `metrics.tsv`. An older evaluation lacks some metrics, for its unscored scans as for the others."""
+        return read_delimited(self.folder / BY_SCAN).header
+
+    @cached_property
+    def stratified(self) -> list[Cells]:
+        """The `rows` and the `missed` ones, each with the strata that its scan is in."""
+        rows = [*self.rows, *self.missed]
+        return [{**row, **strata_of(self.records.get(scan_name(row)), number(row, "lesion_ml"))} for row in rows]
 
     @cached_property
     def missed_by_label(self) -> list[Cells]:

@@ -8,11 +8,14 @@ import numpy as np
 
 from uad_lightning.cohort.scans import ScanReader
 from uad_lightning.core.findings import Finding, ScanResult
+from uad_lightning.core.geometry import Grid, voxel_mm3
 from uad_lightning.core.records import Labels, Scan
 from uad_lightning.metrics import Truth
 from uad_lightning.metrics.accumulators import VoxelMetrics
 from uad_lightning.metrics.fidelity import fidelity
-from uad_lightning.scoring.results import METRICS
+from uad_lightning.metrics.truth import LESION_SIZES
+from uad_lightning.scoring.summaries import METRICS
+from uad_lightning.scoring.unscored import lesion_ml
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,25 +48,32 @@ class Evaluator:
         self._healthy = reader.healthy(result.record, seen) if rebuilt else None
         if labels is None and result.record.group == "control":
             labels = Labels(np.zeros_like(mask), np.zeros_like(mask))
-        self._truth, self._by_label = None, {}
+        self._truth, self._by_label, self._grid = None, {}, result.scan.grid
         if labels is not None:
             self._truth = Truth(labels.lesion, mask, labels.ignore, labels.excluded)
             for label, lesion in labels.by_label.items():
                 self._by_label[label] = Truth(lesion, mask, labels.ignore | (labels.lesion & ~lesion), labels.excluded)
 
     def metrics(self, finding: Finding) -> dict[str, float]:
-        values = _against(self._truth if finding.has_map else None, finding)
+        values = against(self._truth if finding.has_map else None, finding, self._grid)
         if finding.expected is not None:
             values |= fidelity(self._seen.image, finding.expected, self._seen.mask, self._lesion, self._healthy)
         return values
 
+    def dice_curves(self, findings: Mapping[str, Finding]) -> dict[str, str]:
+        """What the choice of one threshold for the whole data set needs of each detector's map, if it has lesions."""
+        maps = {name: finding.scores for name, finding in findings.items() if finding.has_map}
+        curves = {name: self._truth.dice_curve(scores) for name, scores in maps.items()} if self._truth else {}
+        return {name: curve.to_json() for name, curve in curves.items() if curve}
+
     def label_metrics(self, finding: Finding) -> list[dict[str, float]]:
         """Each lesion `label` of this scan alone. The voxels of the others count as neither lesion nor healthy."""
         truths = self._by_label if finding.has_map else {}
-        return [{"label": label, **_against(truth, finding)} for label, truth in truths.items()]
+        return [{"label": label, **against(truth, finding, self._grid)} for label, truth in truths.items()]
 
 
-def _against(truth: Truth | None, finding: Finding) -> dict[str, float]:
+def against(truth: Truth | None, finding: Finding, grid: Grid) -> dict[str, float]:
+    """The `METRICS` of a finding on `grid`. Those that the whole data set decides are left undefined."""
     values = dict.fromkeys(METRICS, math.nan)
     if truth is not None:
         # Ranks share their scans through files, so that a command can resume. Hence the metric never syncs.
@@ -72,6 +82,13 @@ def _against(truth: Truth | None, finding: Finding) -> dict[str, float]:
         (row,) = metric.per_scan()
         values |= {name: row[name] for name in metric.columns}
         values |= {"prevalence": truth.prevalence or math.nan, "lesion_outside_mask": truth.outside_mask}
+        values["lesion_ml"] = lesion_ml(truth.voxels, grid)
         if finding.verdict.threshold is not None:
-            values |= truth.detection(finding.labels)
+            values |= outlined_against(truth, finding.labels, grid)
     return values
+
+
+def outlined_against(truth: Truth, labels: np.ndarray, grid: Grid) -> dict[str, float]:
+    """The metrics of numbered clusters. Pixels have no size, so a picture's defects are not divided by theirs."""
+    values = truth.detection(labels, voxel_mm3(grid)) | truth.outline(labels, grid.voxel_size.tolist())
+    return values | dict.fromkeys(LESION_SIZES if grid.is_picture else (), math.nan)

@@ -32,8 +32,6 @@ from uad_lightning.io.stored import (
     read_versioned,
 )
 from uad_lightning.io.tsv import write_tsv
-from uad_lightning.metrics import DETECTION_METRICS, VOXEL_METRICS, summarise
-from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.processes.threads import thread_map
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.weights import Weights
@@ -42,7 +40,8 @@ from uad_lightning.scoring.native_truth import TRUTH_FOLDER
 from uad_lightning.scoring.origin import Origin, other_writer, writer
 from uad_lightning.scoring.refusals import Refusals, all_faults
 from uad_lightning.scoring.scorer import Scorer
-from uad_lightning.scoring.unscored import COLUMNS, UNSCORED, by_label, missed_labels, missed_rows, unscored_row
+from uad_lightning.scoring.summaries import SUMMARY_KEYS, rows_of, summary_of
+from uad_lightning.scoring.unscored import COLUMNS, UNSCORED, by_label, missed_lesions, missed_rows, unscored_row
 
 Kind = Literal["evaluation", "prediction"]
 
@@ -62,11 +61,6 @@ OWN_NAMES = (
     DETECTOR_FOLDER,
     MANIFEST,
 )
-METRICS = (*VOXEL_METRICS, "prevalence", "lesion_outside_mask", *DETECTION_METRICS)
-SHARES = ("controls_flagged", "patients_flagged")
-SUMMARY_KEYS = ("detector", "scope", "site", "label", "defect")
-"""The columns that say what a row of the summary is about."""
-LABEL_SCOPES = {"overall": "label", "site": "label_site"}
 
 
 def read_entry(path: Path) -> dict[str, Any] | None:
@@ -194,15 +188,14 @@ class ResultsFolder:
         if self.kind == "evaluation":
             stored = {name: entry for name, entry in stored.items() if name not in refusals}
         entries = [stored[name] for name in dict.fromkeys([*self.scans, *stored]) if name in stored]
-        rows, clusters, label_rows = (
-            [row for entry in entries for row in entry.get(key, ())] for key in ("rows", "clusters", "labels")
-        )
+        rows = rows_of(entries)
+        clusters, label_rows = ([row for one in entries for row in one.get(key, ())] for key in ("clusters", "labels"))
         unscored = [row for row in self._unscored(scorer.run, records, refusals) if scan_name(row) not in stored]
         mapped = {name: name in scorer.mapped for name in scorer.names}
         outlined = scorer.note is None
         judged = outlined and scorer.run.claims_rate
         missed = list(missed_rows(unscored, mapped, outlined, judged)) if self.kind == "evaluation" else []
-        summary = _summary([*rows, *missed], [*label_rows, *by_label(missed)])
+        summary = summary_of([*rows, *missed], [*label_rows, *by_label(missed)], records)
         warnings = {entry["name"]: entry["warnings"] for entry in entries if entry.get("warnings")}
         return Results(self.path, rows, summary, clusters, label_rows, unscored, warnings, refusals)
 
@@ -213,7 +206,7 @@ class ResultsFolder:
             if record.name in refusals
         ]
         if self.kind == "evaluation":
-            return [row | {"missed_labels": missed_labels(record, run.reader)} for record, row in refused]
+            return [row | missed_lesions(record, run.reader) for record, row in refused]
         earlier = [row for row in read_unscored(self.path) if scan_name(row) not in self.scans]
         return [{name: row.get(name) for name in COLUMNS} for row in (*(row for _, row in refused), *earlier)]
 
@@ -270,16 +263,6 @@ class ResultsFolder:
                 raise UserError(
                     f"{self.path} holds the {self.kind} of other scans, such as {name}. Choose another --out."
                 )
-
-
-def _summary(rows: Sequence[dict[str, Any]], label_rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    by_group = [row | {f"{row['group']}s_flagged": row.get("flagged")} for row in rows]
-    columns = [*METRICS, *SHARES, *(name for name in FIDELITY_METRICS if any(name in row for row in rows))]
-    summary = summarise(by_group, columns)
-    for label in sorted({row["label"] for row in label_rows}):
-        lines = summarise([row for row in label_rows if row["label"] == label], columns)
-        summary += [line | {"scope": LABEL_SCOPES[str(line["scope"])], "label": label} for line in lines]
-    return summary
 
 
 def _header(first: Sequence[str], rows: Sequence[dict[str, Any]]) -> list[str]:

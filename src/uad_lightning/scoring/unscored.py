@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from uad_lightning.cohort.scans import ScanReader
+from uad_lightning.core.geometry import Grid, voxel_mm3
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.wording import without_folders
 from uad_lightning.io.images import with_source_names
@@ -13,22 +16,29 @@ from uad_lightning.metrics import VOXEL_METRICS
 
 UNSCORED = "unscored.tsv"
 COLUMNS = ("participant_id", "session_id", "reason")
-"""An evaluation adds the scan's group and the like, and `missed_labels`."""
+"""An evaluation adds the scan's group and the like, and its `missed_lesions`."""
 WHOLE_MASK = "all"
+NOTHING_FOUND = {"dice": 0.0, "lesion_sensitivity": 0.0, "lesion_f1": 0.0, "volume_error": 1.0}
 Row = Mapping[str, Any]
 
 
-def missed_labels(record: ScanRecord, reader: ScanReader) -> str | None:
-    """The lesion labels in a record's mask, as `1,2`, or `all` if labels are not told apart. None without a lesion.
+def lesion_ml(voxels: int, grid: Grid) -> float:
+    """The volume of a scan's lesions. It is NaN without any, and for a picture."""
+    return voxels * voxel_mm3(grid) / 1000 if voxels and not grid.is_picture else math.nan
 
-    A mask that cannot be read is taken to hold one, unless it is a control's.
+
+def missed_lesions(record: ScanRecord, reader: ScanReader) -> dict[str, Any]:
+    """The `missed_labels` in a record's mask, as `1,2`, or `all` if labels are not told apart, and their `lesion_ml`.
+
+    Both are None without a lesion. A mask that cannot be read is taken to hold one, unless it is a control's.
     """
-    if record.lesion is None:
-        return None
-    with suppress(Exception):
-        labels, _ = reader.read_lesion_mask(record.lesion)
-        return (",".join(map(str, labels.by_label)) or WHOLE_MASK) if labels.lesion.any() else None
-    return None if record.group == "control" else WHOLE_MASK
+    found, volume = None if record.lesion is None or record.group == "control" else WHOLE_MASK, math.nan
+    if record.lesion is not None:
+        with suppress(Exception):
+            labels, grid = reader.read_lesion_mask(record.lesion)
+            found = (",".join(map(str, labels.by_label)) or WHOLE_MASK) if labels.lesion.any() else None
+            volume = lesion_ml(int(np.count_nonzero(labels.lesion)), grid)
+    return {"missed_labels": found, "lesion_ml": None if math.isnan(volume) else volume}
 
 
 def unscored_row(record: ScanRecord, about: Row, faults: Sequence[str]) -> dict[str, Any]:
@@ -51,16 +61,17 @@ def missed_rows(
             if row.get("group") == "patient" and judged:
                 values["flagged"] = False
             if row.get("missed_labels") and has_map:
-                values |= dict.fromkeys(VOXEL_METRICS, 0.0) | {"lesion_outside_mask": 1.0}
-                values |= {"dice": 0.0, "lesion_sensitivity": 0.0} if outlined else {}
+                values |= dict.fromkeys(VOXEL_METRICS, 0.0) | {"dataset_dice": 0.0, "lesion_outside_mask": 1.0}
+                values |= NOTHING_FOUND if outlined else {}
             lowest = -math.inf if row.get("group") == "patient" else None
             yield about | {"detector": detector, "scan_score": lowest} | values
 
 
 def by_label(missed: Iterable[Row]) -> list[dict[str, Any]]:
     """The `missed_rows` as rows of `label_metrics.tsv`."""
+    of_whole_scan = ("scan_score", "flagged", "dataset_dice", "lesion_ml")
     return [
-        {name: value for name, value in row.items() if name not in ("scan_score", "flagged")} | {"label": int(label)}
+        {name: value for name, value in row.items() if name not in of_whole_scan} | {"label": int(label)}
         for row in missed
         if "auroc" in row and row["missed_labels"] != WHOLE_MASK
         for label in row["missed_labels"].split(",")

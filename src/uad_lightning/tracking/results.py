@@ -37,7 +37,9 @@ def log_results(tracker: Tracker, section: str, results: Results, folder: Result
     tracker.log_metrics({key: mean for key, mean in means.items() if not math.isnan(mean)})
     main = [row for row in results.summary if row["detector"] == "default" and row["scope"] in ("overall", "site")]
     sites = [row | {"site": row["site"] or ALL_SITES} for row in main]
-    tracker.log_tables(lambda: {f"{section}/summary": results.summary, f"{section}/sites": sites}, about_subjects=False)
+    # A stratum may be one person, whose age, sex or lesion load its name would give away.
+    summary = [row for row in results.summary if "stratum" not in row]
+    tracker.log_tables(lambda: {f"{section}/summary": summary, f"{section}/sites": sites}, about_subjects=False)
     tracker.log_tables(lambda: {f"{section}/scans": results.rows}, about_subjects=True)
     patients_first = sorted(results.rows, key=lambda row: row["group"] == "control")
     names = list(dict.fromkeys(map(scan_name, patients_first)))[:MAX_UPLOADED_SCANS]

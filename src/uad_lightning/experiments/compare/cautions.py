@@ -39,6 +39,13 @@ def _gaps(comparison: Comparison, trials: Sequence[Trial]) -> Iterator[str]:
             f"A fold is missing from {listed(partial)}, whose means are therefore over other participants. "
             "Paired tests use only those that both rows have."
         )
+    if older := [
+        row.name for row in comparison.having("auroc") if not all("lesion_f1" in one.columns for one in row.evaluations)
+    ]:
+        yield (
+            f"Evaluations of {listed(older)} are older ones. They lack some metrics, and they took any cluster that "
+            "touched a lesion as true, which flatters their precision and false clusters. Evaluate them again."
+        )
     labelled = {row.name: all(one.label_rows for one in row.evaluations) for row in comparison.having("auroc")}
     if any(one.label_rows for one in comparison.evaluations) and not all(labelled.values()):
         older = [name for name, has in labelled.items() if not has]

@@ -10,17 +10,28 @@ from uad_lightning.experiments.latex import escape, tabular
 OVERALL_TABLES = {
     "voxels": "Voxel metrics",
     "threshold": "At the calibrated threshold",
+    "lesions": "Lesion by lesion",
     "reconstructions": "Reconstructions",
 }
 TITLES = OVERALL_TABLES | {
     "pooled": "All pixels pooled",
     "site": "By site",
+    "lesion_load": "By the lesions' total volume",
+    "site_alarms": "False alarms by site",
+    "age_band": "False alarms by age",
+    "sex": "False alarms by sex",
     "label": "By lesion label",
     "label_site": "By lesion label and site",
     "defect": "By defect",
     "pooled_defect": "Pixels pooled, by defect",
     "disease": "By disease",
     "disease_severity": "By disease and severity",
+}
+OWN_METRICS = {
+    "lesion_load": ("aupr", "dataset_dice", "dice", "lesion_f1", "hd95_mm", "volume_error", "patients_flagged"),
+    "site_alarms": ("controls_flagged",),
+    "age_band": ("controls_flagged", "false_clusters"),
+    "sex": ("controls_flagged", "false_clusters"),
 }
 
 
@@ -50,12 +61,15 @@ class Table:
 
 
 def arrange(comparison: Comparison) -> dict[str, Table]:
-    """The tables that have anything in them. Strata show the voxel metrics, or without any the verdicts."""
+    """The tables that have anything in them. Most strata show the voxel metrics, or without any the verdicts."""
     groups = {key: [metric for metric in comparison.metrics if MEASURES[metric].table == key] for key in OVERALL_TABLES}
     tables = {}
     for key, title in TITLES.items():
-        pooled, scope = key.startswith("pooled"), "overall" if key in groups else key
+        pooled, scope = key.startswith("pooled"), "overall" if key in groups else key.removesuffix("_alarms")
         metrics = list(POOLED) if pooled else groups.get(key, groups["voxels"] or groups["threshold"])
+        metrics = (
+            [metric for metric in OWN_METRICS[key] if metric in comparison.metrics] if key in OWN_METRICS else metrics
+        )
         strata = dict.fromkeys(line["stratum"] for line in comparison.summary if line["scope"] == scope)
         if blocks := [block for name in strata if (block := _block(comparison, scope, name, metrics)).cells]:
             tables[key] = Table(title, metrics, blocks, pooled)

@@ -11,9 +11,10 @@ import numpy as np
 
 from uad_lightning.core.records import person_key
 from uad_lightning.experiments.entries import Entry
-from uad_lightning.metrics import statistics
+from uad_lightning.metrics import VOXEL_METRICS, statistics
 from uad_lightning.metrics.statistics import defined, deviation, nan_mean
 from uad_lightning.scoring.evaluations import Cells, Evaluation, number
+from uad_lightning.scoring.strata import STRATA
 
 Row = dict[str, Any]
 LEVEL, PAIRED_ALPHA, THESIS_ALPHA = 0.95, 0.05, 0.01
@@ -39,19 +40,34 @@ MEASURES = {
     "aupro": ShownMetric("AU PRO", "voxels"),
     "aupro30": ShownMetric("AU PRO 30", "voxels"),
     "best_dice": ShownMetric("Best Dice (oracle)", "voxels"),
+    "dataset_dice": ShownMetric("Dice at one threshold (oracle)", "voxels"),
     "controls_flagged": ShownMetric("Controls flagged", "threshold", sign=-1, share=True),
     "patients_flagged": ShownMetric("Patients flagged", "threshold", share=True),
     "dice": ShownMetric("Dice", "threshold"),
-    "lesion_sensitivity": ShownMetric("Lesions found", "threshold"),
-    "lesion_precision": ShownMetric("Clusters on lesions", "threshold"),
+    "hd95_mm": ShownMetric("HD95 (mm)", "threshold", sign=-1, highest=math.inf),
+    "volume_error": ShownMetric("Volume error", "threshold", sign=-1, highest=math.inf),
     "false_clusters": ShownMetric("False clusters per scan", "threshold", sign=-1, highest=math.inf),
+    "lesion_f1": ShownMetric("Lesion F1", "lesions"),
+    "lesion_precision": ShownMetric("Clusters on lesions", "lesions"),
+    "lesion_sensitivity": ShownMetric("Lesions found", "lesions"),
+    "small_found": ShownMetric("Found, under 0.1 mL", "lesions"),
+    "medium_found": ShownMetric("Found, 0.1 to 1 mL", "lesions"),
+    "large_found": ShownMetric("Found, 1 mL or more", "lesions"),
     "scan_auroc": ShownMetric("Scan AU ROC", "pooled"),
     "psnr": ShownMetric("PSNR (dB)", "reconstructions", highest=math.inf, lowest=-math.inf),
     "ssim": ShownMetric("SSIM", "reconstructions", lowest=-1.0),
 }
 COLUMNS = (*MEASURES, "prevalence")
-POOLED = (*(metric for metric, measure in MEASURES.items() if measure.table == "voxels"), "scan_auroc")
-SCOPES = (("site",), ("label",), ("label", "site"), ("defect",), ("disease",), ("disease", "severity"))
+POOLED = (*VOXEL_METRICS, "scan_auroc")
+SCOPES: tuple[tuple[str, ...], ...] = (
+    ("site",),
+    ("label",),
+    ("label", "site"),
+    ("defect",),
+    ("disease",),
+    ("disease", "severity"),
+)
+SCOPES += tuple((name,) for name in STRATA)
 
 
 @dataclass(frozen=True)
@@ -66,8 +82,9 @@ class Stratum:
         return {"scope": "_".join(self.columns) or "overall", "stratum": ", ".join(self.cells) or None}
 
     def rows(self, evaluation: Evaluation, detector: str) -> Iterator[Cells]:
-        rows = [*evaluation.detectors[detector].values(), *evaluation.missed]
-        rows = [*evaluation.label_rows, *evaluation.missed_by_label] if "label" in self.columns else rows
+        rows = (
+            [*evaluation.label_rows, *evaluation.missed_by_label] if "label" in self.columns else evaluation.stratified
+        )
         return (row for row in rows if row["detector"] == detector and tuple(map(row.get, self.columns)) == self.cells)
 
 
@@ -80,7 +97,7 @@ class Comparison:
     def __init__(self, entries: Sequence[Entry], reference: str | None = None) -> None:
         self.entries, self.reference = entries, reference
         self.evaluations = list(dict.fromkeys(one for row in entries for one in row.evaluations))
-        rows = [row for one in self.evaluations for row in (*one.rows, *one.missed)]
+        rows = [row for one in self.evaluations for row in one.stratified]
         self.participants = {person_key(row["participant_id"]): row["participant_id"] for row in rows}
         self._places = {key: place for place, key in enumerate(self.participants)}
         self._values: dict[tuple[Entry, Stratum], np.ndarray] = {}
@@ -255,13 +272,14 @@ class Comparison:
 
 
 def _strata(rows: Sequence[Cells]) -> Iterator[Stratum]:
-    """A second column counts only where it divides the first one's strata further."""
+    """A second column counts only where it divides the first one's strata further, as must one of `STRATA`."""
     found = {
         columns: {tuple(row[name] for name in columns) for row in rows if row.keys() >= set(columns)}
         for columns in SCOPES
     }
     for columns, strata in found.items():
-        if len(columns) == 1 or len(strata) > len(found[columns[:1]]):
+        undivided = len(found[columns[:1]]) if columns[1:] else int(columns[0] in STRATA)
+        if len(strata) > undivided:
             yield from (Stratum(columns, cells) for cells in sorted(strata))
 
 
@@ -278,7 +296,10 @@ def _over_seeds(row: Entry, means: np.ndarray) -> Row:
 
 def _chance(metric: str, prevalences: np.ndarray) -> float:
     """What a constant map scores, or NaN for a metric that has no such level."""
-    by_prevalence = {"aupr": prevalences, "best_dice": 2 * prevalences / (1 + prevalences)}
+    by_prevalence = {
+        "aupr": prevalences,
+        **dict.fromkeys(("best_dice", "dataset_dice"), 2 * prevalences / (1 + prevalences)),
+    }
     if metric in by_prevalence:
         return float(nan_mean(by_prevalence[metric]))
     return {"auroc": 0.5, "aupro": 0.5, "scan_auroc": 0.5, "auroc30": 0.15, "aupro30": 0.15}.get(metric, math.nan)
