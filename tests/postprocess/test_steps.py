@@ -1,5 +1,6 @@
 import math
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from scipy import ndimage
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scan
-from uad_lightning.postprocess import Postprocess, describe_clusters
+from uad_lightning.postprocess import Calibration, Postprocess, describe_clusters
 
 AFFINE = np.array([[0, 0, 1.0, -10], [0, 2, 0, -20], [3, 0, 0, 5], [0, 0, 0, 1]])  # 6 mm³
 
@@ -24,8 +25,15 @@ def scan_of(mask):
     return Scan("s", mask[None].astype(np.float32), mask, grid_of(mask), grid_of(mask))
 
 
+def find(steps, scores, mask, threshold=None):
+    """Against one control, whose score is then the threshold. A cluster may fill these small maps."""
+    controls = Calibration(() if threshold is None else (threshold,), (0, 1))
+    with patch("uad_lightning.postprocess.steps.MAX_LESION_SHARE", 1):
+        return steps.find(scores, mask, grid_of(scores), controls, 0.5)
+
+
 def label(scores, threshold, **settings):
-    return Postprocess(**settings).label(scores, np.ones(scores.shape, bool), grid_of(scores), threshold)
+    return find(Postprocess(**settings), scores, np.ones(scores.shape, bool), threshold).labels
 
 
 def large_components(chosen, size):
@@ -40,14 +48,16 @@ def maps(draw):
     rng = np.random.default_rng(draw(st.integers(0, 999)))
     levels = draw(st.sampled_from([1, 2, 5, 1000]))
     scores = (rng.integers(0, levels, shape) / 7 - 3).astype(np.float32)
-    return scores, rng.random(shape) < draw(st.sampled_from([0.1, 0.3, 1])), draw(st.integers(1, 8))
+    mask = rng.random(shape) < draw(st.sampled_from([0.1, 0.3, 1]))
+    mask.flat[rng.integers(mask.size)] = True  # A scan with an empty mask is refused when it is read.
+    return scores, mask, draw(st.integers(1, 8))
 
 
 @given(maps())
 def test_the_statistic_is_the_highest_level_with_a_cluster(case):
     scores, mask, size = case
     levels = [t for t in np.unique(scores[mask]) if large_components(mask & (scores >= t), size)]
-    found = Postprocess(min_cluster_mm3=6 * size).statistic(scores, mask, grid_of(mask))
+    found = find(Postprocess(min_cluster_mm3=6 * size), scores, mask).verdict.scan_score
     assert found == max(levels, default=-math.inf)
 
 
@@ -56,14 +66,14 @@ def test_the_statistic_lies_below_many_scattered_peaks():
     scores[::2, ::2, ::2] += 5
     scores[1::2] = scores[:, 1::2] = 0
     scores[4, 6, 3] = 2
-    assert Postprocess(min_cluster_mm3=18).statistic(scores, scores >= 0, grid_of(scores)) == 2
+    assert find(Postprocess(min_cluster_mm3=18), scores, scores >= 0).verdict.scan_score == 2
 
 
 @given(maps(), st.floats(0, 1))
 def test_labels_are_the_large_components(case, quantile):
     scores, mask, size = case
     threshold = float(np.quantile(scores, quantile, method="nearest"))
-    labels = Postprocess(min_cluster_mm3=6 * size - 1).label(scores, mask, grid_of(mask), threshold)
+    labels = find(Postprocess(min_cluster_mm3=6 * size - 1), scores, mask, threshold).labels
     found = {frozenset(np.flatnonzero(labels == rank)) for rank in range(1, labels.max() + 1)}
     assert found == large_components(mask & (scores > threshold), size)
 
@@ -71,13 +81,13 @@ def test_labels_are_the_large_components(case, quantile):
 @given(maps(), st.sampled_from([0, 2.5]))
 def test_there_are_clusters_exactly_below_the_statistic(case, merge_mm):
     scores, mask, size = case
-    steps, grid = Postprocess(min_cluster_mm3=6 * size, merge_mm=merge_mm), grid_of(mask)
-    statistic = steps.statistic(scores, mask, grid)
+    steps = Postprocess(min_cluster_mm3=6 * size, merge_mm=merge_mm)
+    statistic = find(steps, scores, mask).verdict.scan_score
     for threshold in (statistic, math.nextafter(statistic, -math.inf), -math.inf):
-        labels = steps.label(scores, mask, grid, threshold)
+        labels = find(steps, scores, mask, threshold).labels
         assert labels.any() == (statistic > threshold)
         assert not labels[~mask].any()
-    assert not steps.label(scores, mask, grid, None)[~mask].any()
+    assert not find(steps, scores, mask).labels[~mask].any()
 
 
 def test_size_and_score_both_raise_a_rank():

@@ -68,7 +68,8 @@ def test_the_threshold_comes_from_the_calibration_controls_that_the_runs_share(r
     statistics = []
     for path in folders[0].glob("maps/balls/*"):
         one, other = read_volume(path), read_volume(folders[1] / "maps" / "default" / path.name)
-        statistics.append(Postprocess().statistic((one.data + other.data) / 2, one.data > one.data.min(), one.grid))
+        measure = Postprocess().measure((one.data + other.data) / 2, one.data > one.data.min(), one.grid)
+        statistics.append(measure.profile.peak)
     assert len(statistics) == 3
     rows = [row for row in fused.rows if row["detector"] == "fused"]
     assert [row["threshold"] for row in rows] == pytest.approx([max(statistics)] * 3)

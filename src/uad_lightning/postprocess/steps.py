@@ -24,7 +24,6 @@ SEARCHED_CLUSTERS = 10
 MAX_LESION_SHARE = 0.35
 """The largest infarcts and tumours take up about a quarter of the brain."""
 CORE_MARGIN = 1.0
-PEAK_ONLY = Extent()
 MAX_MEDIAN_SIZE = 15
 VOLUME_TOLERANCE = 1e-5
 """Headers hold voxel sizes in float32, which must not cost a cluster of exactly the least volume its place."""
@@ -102,19 +101,6 @@ class Postprocess:
         """What calibration takes from a control's final map."""
         return Measure(Profile.of(Voxels.of(scores, mask), self._min_voxels(grid)), control_levels(scores, mask))
 
-    def statistic(self, scores: np.ndarray, mask: np.ndarray, grid: Grid, extent: Extent = PEAK_ONLY) -> float:
-        """The map's peak, or more if `extent` finds it wide. It is −∞ if the mask itself is too small for one."""
-        return extent.statistic(Profile.of(Voxels.of(scores, mask), self._min_voxels(grid)))
-
-    def label(
-        self, scores: np.ndarray, mask: np.ndarray, grid: Grid, threshold: float | None, extent: Extent = PEAK_ONLY
-    ) -> np.ndarray:
-        """Each voxel's cluster rank, or 0. There are clusters iff `statistic` > `threshold`.
-
-        Without a threshold, one is sought that gives about ten clusters, as in Alaverdyan et al. (2020).
-        """
-        return self._label(scores, mask, grid, threshold, extent, -math.inf)[0]
-
     def strongest(self, scores: np.ndarray, mask: np.ndarray, grid: Grid, basis: Basis) -> np.ndarray:
         """Label `[z, y, x]` with 1 the focus that reaches `basis.focus_score`, or those that tie for it."""
         labels = np.zeros(scores.shape, np.uint8)
@@ -125,6 +111,7 @@ class Postprocess:
     def find(self, scores: np.ndarray, mask: np.ndarray, grid: Grid, calibration: Calibration, rate: float) -> Found:
         """The verdict on a final map, and its clusters.
 
+        Without a threshold, a level is sought that gives about ten clusters, as in Alaverdyan et al. (2020).
         Where they or the colours take up much of the brain, only what stands out from those parts is outlined.
         """
         extent, size = calibration.extent, self._min_voxels(grid)
