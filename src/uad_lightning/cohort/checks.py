@@ -9,7 +9,7 @@ from typing import TypeVar
 from uad_lightning.cohort.copies import sketch
 from uad_lightning.cohort.prepared import other_grid_remedy, unlike_remedy
 from uad_lightning.cohort.reference import Reference
-from uad_lightning.cohort.scans import ScanReader, grid_fault, read_channels
+from uad_lightning.cohort.scans import ScanReader, grid_fault, holds_picture, read_channels
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Scan, ScanRecord
@@ -18,7 +18,7 @@ from uad_lightning.io.disk import lack_of_room
 from uad_lightning.io.frames import ALL_FRAMES
 from uad_lightning.io.images import image_digest, is_picture_path, read_grids, read_volume
 from uad_lightning.io.masks import read_brain_mask, read_tissue_map
-from uad_lightning.io.pictures import read_picture
+from uad_lightning.io.pictures import read_values
 from uad_lightning.io.progress import track
 from uad_lightning.processes.threads import thread_map
 
@@ -117,7 +117,7 @@ def own_reference(records: Sequence[ScanRecord], reader: ScanReader) -> Referenc
 
     Unreadable scans and those on other grids are left out, for `check_scans` to report. Pictures have none.
     """
-    if records and all(is_picture_path(path) for record in records for path in record.channels.values()):
+    if records and all(map(holds_picture, records)):
         return None
     reader = reader.whole
     controls = [record for record in records if record.group == "control"] or records
@@ -185,7 +185,7 @@ def _inspect(
         # Reading stops at the first fault, so try each file alone for more. Repeats are dropped when they are raised.
         faults = [str(error)]
         for path in record.channels.values():
-            faults += _faults_of(path, read_picture if is_picture_path(path) else read_volume, path)
+            faults += _faults_of(path, read_values, path)
         masks = {"brain_mask": read_brain_mask, "lesion": reader.read_lesion_mask, "tissue": read_tissue_map}
         for column, read in masks.items():
             if mask := getattr(record, column):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from uad_lightning.io.images import image_digest, is_picture_path, read_volume
-from uad_lightning.io.pictures import read_picture
+from uad_lightning.io.images import image_digest
+from uad_lightning.io.pictures import read_values
 from uad_lightning.processes.threads import thread_map
 
 Sketch = Sequence[float]
@@ -31,9 +31,7 @@ def sketch(path: Path, image: np.ndarray | None = None) -> Sketch | None:
     """
     try:
         if (key := (path, image_digest(path))) not in _SKETCHES:
-            if image is None:
-                image = read_picture(path) if is_picture_path(path) else read_volume(path).data
-            _SKETCHES[key] = _sketch(image)
+            _SKETCHES[key] = _sketch(read_values(path) if image is None else image)
     except Exception:  # Whatever it is, the checks of scans meet it too.
         return None
     return _SKETCHES[key]

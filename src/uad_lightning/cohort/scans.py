@@ -77,10 +77,9 @@ class ScanReader:
         A caller that has the `volumes` from `read_channels` saves reading them again.
         `also_brain` is added to the mask.
         """
-        paths = list(record.channels.values())
-        if is_picture_path(paths[0]):
+        if holds_picture(record):
             return self._picture(record)
-        volumes = volumes or read_channels(record)
+        paths, volumes = list(record.channels.values()), volumes or read_channels(record)
         grid = volumes[0].grid
         for path, volume in zip(paths, volumes, strict=True):
             _require_grid(path, volume.grid, paths[0], grid)
@@ -102,8 +101,6 @@ class ScanReader:
         """The brain `mask` `[z, y, x]` without the excluded regions."""
         if not self.exclude_regions:
             return mask
-        if grid.is_picture:
-            raise UserError("data.exclude_regions is for brain scans, but these are 2D pictures. Leave it out.")
         if (dice := aal.overlap(mask, grid)) < MIN_ATLAS_DICE:
             raise UserError(
                 f"the brain of {record.name} overlaps the atlas's with a Dice of {dice:.2f}, but data.exclude_regions "
@@ -175,12 +172,14 @@ class ScanReader:
             )
         if given := [name for name in ("brain_mask", "tissue", "healthy") if getattr(record, name)]:
             raise UserError(f"the column {given[0]} is for brain scans, but these are 2D pictures. Remove it.")
+        if self.exclude_regions:
+            raise UserError("data.exclude_regions is for brain scans, but these are 2D pictures. Leave it out.")
         own = read_picture(path)
         if not np.ptp(own, axis=(1, 2, 3)).any():
             raise UserError(f"{path} is constant: all its pixels are the same. Check that it is the right picture.")
         colours = {"auto": len(own), "grey": 1, "rgb": 3}[self.colour]
         grid = Grid.of_picture(self.image_size, self.image_size, colours)
-        image, mask = recolour(resize(own, grid), colours), self.kept(record, np.ones(grid.shape, bool), grid)
+        image, mask = recolour(resize(own, grid), colours), np.ones(grid.shape, bool)
         image = np.nan_to_num(image, posinf=0, neginf=0).astype(np.float32, order="C")
         (method,) = per_channel(self.intensity, grid, 1)
         scaling = _normalise(path, image, np.ones(image.shape, bool), grid, method, image)
@@ -207,10 +206,14 @@ def _normalise(
     return scaling
 
 
+def holds_picture(record: ScanRecord) -> bool:
+    """Whether it is read as a 2D picture, which its first channel decides."""
+    return is_picture_path(next(iter(record.channels.values()), ""))
+
+
 def read_channels(record: ScanRecord) -> list[Volume]:
     """A record's volumes as its files have them, with 0 for what is not finite. A picture has none."""
-    paths = list(record.channels.values())
-    return [] if is_picture_path(paths[0]) else list(map(read_finite, paths))
+    return [] if holds_picture(record) else list(map(read_finite, record.channels.values()))
 
 
 def scan_digest(record: ScanRecord) -> str:

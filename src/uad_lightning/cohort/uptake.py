@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from uad_lightning.cohort.intensity import Intensities, Intensity
+from uad_lightning.cohort.scans import holds_picture
 from uad_lightning.core.channels import channel_kind
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.tracers import rises_in_disease
-from uad_lightning.io.images import image_digest, is_picture_path, read_finite
+from uad_lightning.io.images import image_digest, read_finite
 from uad_lightning.io.masks import read_brain_mask
 from uad_lightning.io.progress import log
 from uad_lightning.processes.threads import thread_map
@@ -28,7 +29,7 @@ def intensity_for(controls: Sequence[ScanRecord], known_suvr: Callable[[], bool]
 
     `known_suvr` tells whether the scans are known to have been divided by a reference region.
     """
-    if not controls or any(map(is_picture_path, controls[0].channels.values())):
+    if not controls or holds_picture(controls[0]):
         return None
     if "pet" not in map(channel_kind, channels := controls[0].channels):
         return None

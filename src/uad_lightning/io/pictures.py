@@ -13,7 +13,7 @@ from scipy import ndimage
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.io.files import atomic
-from uad_lightning.io.images import reading
+from uad_lightning.io.images import is_picture_path, read_volume, reading
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
 MAX_PIXELS = 2**26
@@ -27,6 +27,11 @@ def read_picture(path: Path) -> np.ndarray:
     """Float32 `[colours, 1, y, x]`, with white at 1. It has three colours only if they differ somewhere."""
     values, white = _values(_open(path))
     return values / np.float32(white)
+
+
+def read_values(path: Path) -> np.ndarray:
+    """Those of a picture or of a volume, whichever the file holds."""
+    return read_picture(path) if is_picture_path(path) else read_volume(path).data
 
 
 def read_picture_mask(path: Path, labelled: bool) -> tuple[np.ndarray, Grid]:

@@ -7,13 +7,13 @@ from typing import Any
 
 from uad_lightning.cohort.checks import check_scans, own_reference
 from uad_lightning.cohort.leaks import training_faults
-from uad_lightning.cohort.scans import ScanReader
+from uad_lightning.cohort.scans import ScanReader, holds_picture
 from uad_lightning.cohort.table import salvage_table
 from uad_lightning.config.schema import resolve
 from uad_lightning.config.sources import nest
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.io.images import is_picture_path, read_volume, with_source_names
+from uad_lightning.io.images import read_volume, with_source_names
 from uad_lightning.io.progress import log
 from uad_lightning.reports.contact_sheet import SIGNATURE, ContactSheet, draw_sheet, write_sheet
 from uad_lightning.reports.picture_sheet import write_picture_sheet
@@ -50,7 +50,7 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
         [replace(record, group=record.group or "control") for record in records], reader.allow_patients
     )
     scans = [record for record in records if record.channels]
-    pictures = 2 * sum(any(map(is_picture_path, record.channels.values())) for record in scans) > len(scans)
+    pictures = 2 * sum(map(holds_picture, scans)) > len(scans)
     sheet = ContactSheet() if pictures else draw_sheet(scans)
     if mirrored := [card.record.name for card in sheet.cards if card.mirrored]:
         log.warning("These scans match the cohort better in a mirror. Check left and right: %s", ", ".join(mirrored))
