@@ -3,5 +3,6 @@ model:
   class_path: uad_lightning.models.FixedModel
 data:
   class_path: uad_lightning.data.VolumeDataModule
+  levelling: true
 detectors:
   default: zscore

@@ -115,7 +115,8 @@ def test_lesions_in_val_controls_are_scored_by_training_and_never_as_test_scans(
     patients = [row for row in rows if row["group"] == "patient"]
     assert [row["split"] for row in patients] == ["val"] * 3
 
-    run = train("zscore", tmp_path / "run", tmp_path / "new/subjects.tsv", {"tracker.mode": "disabled"})
+    settings = {"tracker.mode": "disabled", "data.levelling": False}  # The phantoms are as smooth as a bias field.
+    run = train("zscore", tmp_path / "run", tmp_path / "new/subjects.tsv", settings)
     scored = [row for row in read_rows(tmp_path / "run/validation/metrics.tsv") if row["detector"] == "default"]
     assert sum(row["auroc"] != "n/a" and float(row["auroc"]) > 0.9 for row in scored) == 3
 

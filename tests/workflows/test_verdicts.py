@@ -48,7 +48,7 @@ def run(tmp_path_factory):
     """One calibration control has a focus that is higher than any large lesion below."""
     folder = tmp_path_factory.mktemp("verdicts")
     images = [(split, brain_scan(i, 12 * SPECK * (i == 38))) for i, split in enumerate(SPLITS)]
-    settings = {"tracker.mode": "disabled", "evaluation.after_training": "none"}
+    settings = {"tracker.mode": "disabled", "evaluation.after_training": "none", "data.levelling": False}
     return uad.train("zscore", folder / "run", cohort(folder, images), settings)
 
 

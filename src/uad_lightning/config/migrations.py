@@ -20,7 +20,7 @@ ADDED_SETTINGS: dict[int, dict[str, Tree]] = {
     2: {
         "postprocess": {"extent_weight": 0.0, "outline_at": None},
         "uad_lightning.models.LesionSegmenter": {"standard_contrast": False, "disease_share": 0.0},
-        "data": {"transforms": []},
+        "data": {"transforms": [], "levelling": False},
         "trainer": {"accumulate_grad_batches": 1, "callbacks": []},
         **{f"uad_lightning.models.{name}": {"network": None} for name in ("SliceAutoEncoder", "Classifier")},
         **{f"uad_lightning.models.{name}": {"terms": []} for name in _PATCH_MODELS},

@@ -1,10 +1,10 @@
 """The frozen records that pass between packages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from unicodedata import normalize
 from urllib.parse import quote
 
@@ -41,6 +41,10 @@ class ScanRecord:
     @property
     def file_stem(self) -> str:
         return file_stem(self.name)
+
+
+def controls_in(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
+    return [record for record in records if record.split == split and record.group == "control"]
 
 
 def person_key(participant_id: str) -> str:
@@ -133,8 +137,8 @@ class Cohort:
         return covered_mean(self.images.sum(0, np.float64), self.coverage)
 
 
-def common_brain(coverage: np.ndarray) -> np.ndarray:
-    """The voxels that most scans call brain, given how many do at each."""
+def common_brain(coverage: Any) -> Any:
+    """The voxels that most scans call brain, given an array or a tensor of how many do at each."""
     return coverage >= coverage.max() / 2
 
 

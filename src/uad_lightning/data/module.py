@@ -20,13 +20,14 @@ from uad_lightning.cohort.cache import cached_cohort
 from uad_lightning.cohort.checks import check_scans, own_reference
 from uad_lightning.cohort.intensity import Intensities
 from uad_lightning.cohort.leaks import training_faults
+from uad_lightning.cohort.levelling import Leveller, levelled_channels
 from uad_lightning.cohort.scans import Colour, ImageSize, ScanReader
 from uad_lightning.cohort.splits import SUPERVISED_SHARES, split_if_needed
 from uad_lightning.cohort.table import read_table
 from uad_lightning.cohort.uptake import intensity_for
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
-from uad_lightning.core.records import Cohort, ScanRecord
+from uad_lightning.core.records import Cohort, ScanRecord, controls_in
 from uad_lightning.core.settings import Component, Count
 from uad_lightning.data.augmentation import Augmentation, Transforms
 from uad_lightning.io.progress import log
@@ -63,6 +64,9 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         allow_patients: Accept a table with patients in `train`, as supervised classifiers need, and leave them unused.
         transforms: Random changes to the training samples: those of `uad_lightning.transforms`, MONAI's, or any
             function of a tensor `[channels, *sides]` that keeps its shape.
+        levelling: Give every scan that a model or a detector sees the bias field of the training controls, and every T1
+            one contrast between grey and white matter. This is done only to channels that are named as weighted MRI,
+            such as T1w and FLAIR, and whose `intensity` is `median`: never to PET, quantitative maps or pictures.
     """
 
     supervised: ClassVar[bool] = False
@@ -85,6 +89,7 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         validation_steps: Count = 16,
         allow_patients: bool = False,
         transforms: Transforms = (),
+        levelling: bool = False,
     ) -> None:
         super().__init__()
         self.subjects, self.channels, self.cache_dir = subjects, channels, cache_dir
@@ -92,6 +97,9 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         self.steps_per_epoch, self.validation_steps = steps_per_epoch, validation_steps
         self.allow_patients = allow_patients or self.supervised
         self.transforms = [transforms] if callable(transforms) else transforms
+        self.levelling = levelling
+        self.leveller = Leveller()
+        """After `setup` under your own `Trainer`, its `level` makes a new image as the model knows them."""
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
         self._scans: dict[int, Cohort] = {}
 
@@ -116,6 +124,10 @@ class CohortDataModule(LightningDataModule, Component, ABC):
     def sample_shape(self) -> tuple[int, ...]:
         """The `input_shape` of a model for these scans."""
         return self.input_shape(self.grid.colours or len(self.records[0].channels), self.grid)
+
+    def levelled_channels(self, channels: Sequence[str], grid: Grid) -> list[int]:
+        """The indices of those that `levelling` applies to."""
+        return levelled_channels(channels, self.reader.intensity, grid) if self.levelling else []
 
     def table_faults(self, records: Sequence[ScanRecord]) -> list[str]:
         """Why nothing should be trained on these rows."""
@@ -222,6 +234,9 @@ class CohortDataModule(LightningDataModule, Component, ABC):
     def _load_through(self, cache: Path) -> None:
         grid = self.grid  # This settles the reader too.
         read = partial(cached_cohort, reader=self.reader, grid=grid, folder=cache)
+        if channels := self.levelled_channels(list(self.records[0].channels), grid):
+            self.leveller = Leveller.fit(channels, read(controls_in(self.records, "train")))
+        read = partial(read, leveller=self.leveller)
         training = read(self.learns_from(self.records, "train"))
         self.use(training, self.validation_cohort(self.records, read) or training, self.seed)
 
@@ -256,7 +271,7 @@ class CohortDataModule(LightningDataModule, Component, ABC):
 
 def default_intensity(records: Sequence[ScanRecord]) -> Intensities | None:
     """The scaling of PET, which depends on the units of the training controls. It is `None` for other scans."""
-    controls = [record for record in records if (record.split, record.group) == ("train", "control")]
+    controls = controls_in(records, "train")
     return intensity_for(controls, lambda: Recipe.of(controls).suvr_region is not None)
 
 

@@ -1,7 +1,7 @@
 """The run folder: what it holds, and how one is started, resumed and opened."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -12,6 +12,7 @@ from uad_lightning.cohort.columns import without_unused_columns
 from uad_lightning.cohort.copies import sketch
 from uad_lightning.cohort.intensity import per_channel
 from uad_lightning.cohort.leaks import reuse_faults
+from uad_lightning.cohort.levelling import Leveller
 from uad_lightning.cohort.reference import Reference
 from uad_lightning.cohort.scans import ScanReader, scan_digest
 from uad_lightning.cohort.table import read_table, write_table
@@ -23,7 +24,7 @@ from uad_lightning.config.schema import dump
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.levels import MEDIAN
-from uad_lightning.core.records import Scan, ScanRecord
+from uad_lightning.core.records import Cohort, Scan, ScanRecord, controls_in
 from uad_lightning.io.checksums import checksums, verify_files, with_checksum
 from uad_lightning.io.files import digest, flush, write_json, write_text
 from uad_lightning.io.images import image_digest
@@ -58,6 +59,7 @@ OWN_NAMES = (
     *EVALUATION_FOLDERS.values(),
 )
 
+LEVELS = f"{REFERENCE}/levels.npz"
 USED = ("used_participants", "used_files", "used_voxels")
 """The entries of the manifest by which a run knows its subjects again."""
 ADJUSTABLE = (
@@ -229,6 +231,28 @@ class Run:
                     return Reference.build(self.controls("train"), self.reader, folder, scans)
         return None
 
+    @cached_property
+    def leveller(self) -> Leveller:
+        """What makes a scan as the model and the detectors see it."""
+        if not self._levelled_channels:
+            return Leveller()
+        _ = self.reference  # This verifies its files.
+        return Leveller.load(self._levelled_channels, self.path / LEVELS)
+
+    def store_leveller(self, load: Callable[[Sequence[ScanRecord]], Cohort]) -> None:
+        """Fit it on the training controls as `load` gives them, unless it is there or the run levels nothing."""
+        path = self.path / LEVELS
+        if self._levelled_channels and not path.exists() and "checksums" not in self.manifest:
+            controls = load(self.controls("train"))
+            self.store_reference()
+            with lock(self.path, REFERENCE):
+                if not path.exists():
+                    Leveller.fit(self._levelled_channels, controls).save(path)
+
+    @cached_property
+    def _levelled_channels(self) -> list[int]:
+        return self.config.data.build().levelled_channels(self.channels, self.grid)
+
     @property
     def channels(self) -> list[str]:
         return self.manifest["channels"]
@@ -327,10 +351,6 @@ class Run:
                     f"Undo the edit. For the new value, add a detector: `uad fit {self.name} --detector {name} "
                     f"--name NEW_NAME --{setting} VALUE`."
                 )
-
-
-def controls_in(records: Sequence[ScanRecord], split: str) -> list[ScanRecord]:
-    return [record for record in records if record.split == split and record.group == "control"]
 
 
 def trained_settings(config: Config) -> Settings:

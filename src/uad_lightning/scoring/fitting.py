@@ -4,27 +4,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from uad_lightning.cohort.cache import cached_cohort
+from uad_lightning.cohort.levelling import Leveller
 from uad_lightning.cohort.splits import MIN_CALIBRATION, by_person
 from uad_lightning.config import sources
 from uad_lightning.config.run import load_detector
 from uad_lightning.config.schema import Part
-from uad_lightning.core.records import Cohort, ScanRecord
+from uad_lightning.core.records import Cohort, ScanRecord, controls_in
 from uad_lightning.detectors import Detector
+from uad_lightning.detectors.blind import Blind
 from uad_lightning.io.files import discard
 from uad_lightning.models import Model
 from uad_lightning.postprocess import Calibration, Measure
 from uad_lightning.processes.ranks import is_first_process
-from uad_lightning.runs.folder import Run, controls_in
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import Worker, meet
 from uad_lightning.runs.store import DetectorStore, Method, fingerprints
 from uad_lightning.runs.weights import Weights
-from uad_lightning.scoring.scorer import Mapper, read_view
+from uad_lightning.scoring.scorer import Mapper, read_scan, view_of
 
-CohortLoader = Callable[[Sequence[ScanRecord]], Cohort]
 SCALE_CONTROLS = 10
+
+
+class CohortLoader(Protocol):
+    def __call__(self, records: Sequence[ScanRecord], levelled: bool = True) -> Cohort: ...
 
 
 def valid_detectors(model: Model) -> list[str]:
@@ -63,11 +68,15 @@ def cohort_loader(run: Run, scratch: Path) -> Iterator[CohortLoader]:
     data = run.config.data.build()
     own = scratch / ".cache"
 
-    def load(records: Sequence[ScanRecord]) -> Cohort:
+    def read(records: Sequence[ScanRecord], leveller: Leveller | None = None) -> Cohort:
         """One reading of the training controls serves the run's reference too."""
         names = [[record.name for record in each] for each in (records, controls_in(run.records(), "train"))]
         on_read = run.store_reference if names[0] == names[1] and data.reader == data.reader.whole else None
-        return cached_cohort(records, data.reader, run.grid, data.cache_dir or own, on_read)
+        return cached_cohort(records, data.reader, run.grid, data.cache_dir or own, on_read, leveller)
+
+    def load(records: Sequence[ScanRecord], levelled: bool = True) -> Cohort:
+        run.store_leveller(read)
+        return read(records, run.leveller if levelled else None)
 
     yield load
     meet()  # A slower rank may still be opening the cache.
@@ -87,20 +96,22 @@ def fit_detectors(
     if not stores:
         return
     records = cache(run.controls)
-    controls = cache(lambda split: load(records(split)))
+    controls = cache(lambda split, levelled: load(records(split), levelled))
     model, rate = weights.model.to(worker.device), run.config.evaluation.false_alarm_rate
 
     def measure(mapper: Mapper, record: ScanRecord) -> object:
-        view, tissue = read_view(run, model, record)
+        scan, tissue = read_scan(run, record)
         val = record.split == "val" and mapper.detector.val_is_held_out
-        return mapper.measure(view, run.channels, tissue, val).to_json()
+        return mapper.measure(view_of(run, model, scan), run.channels, tissue, val).to_json()
 
     def combine(method: Method, held_out: bool, stored: list[Any]) -> Calibration:
         return Calibration.of(list(map(Measure.from_json, stored)), method.postprocess.extent_weight, held_out)
 
     for name, store in stores.items():
         detector = methods[name].detector.build()
-        fits = detector.shards(model, controls(_fitting_split(detector, run.records())), run.config.seed)
+        # Runs on one table share their blind row, whether they level scans or not.
+        cohort = controls(_fitting_split(detector, run.records()), not isinstance(detector, Blind))
+        fits = detector.shards(model, cohort, run.config.seed)
         store.fit(methods[name], fits, worker)
         mapper = Mapper(detector, methods[name].postprocess, partial(store.shards, len(fits)))
         held_out = _held_out_controls(records, mapper)

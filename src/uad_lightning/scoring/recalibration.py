@@ -24,9 +24,8 @@ from uad_lightning.runs.copying import copy_shards
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, Method, fingerprints
 from uad_lightning.runs.weights import Weights
-from uad_lightning.scoring.gaps import read_filled
 from uad_lightning.scoring.raw import naming_originals, register_to
-from uad_lightning.scoring.scorer import Mapper
+from uad_lightning.scoring.scorer import Mapper, read_scan
 
 
 def is_recentred(detector: Detector) -> bool:
@@ -52,21 +51,15 @@ def read_controls(run: Run, table: Path, records: Sequence[ScanRecord], register
     for record, image in track(zip(records, images, strict=True), title, len(records)):
         try:
             with as_fault_of(record.name):
-                scan, tissue = _registered(run, record, scratch) if register else _read(run, record)
+                scan, tissue = _registered(run, record, scratch) if register else read_scan(run, record)
         except UserError as error:
             faults.append(str(error))
         else:
-            image[:] = scan.image
+            image[:] = run.leveller.level(scan.image)
             scans.append((replace(scan, image=image), tissue))
     raise_faults(table, faults)
     coverage = sum((scan.mask for scan, _ in scans), np.zeros(run.grid.shape, np.int32))
     return Controls(Cohort(images, coverage, run.grid, tuple(run.channels)), scans)
-
-
-def _read(run: Run, record: ScanRecord) -> tuple[Scan, np.ndarray | None]:
-    record = run.reference.adopt(record)
-    scan = read_filled(run.reader, run.reference, record)
-    return scan, run.reader.tissue(record, scan)
 
 
 def _registered(run: Run, record: ScanRecord, scratch: Path) -> tuple[Scan, np.ndarray | None]:

@@ -33,11 +33,16 @@ def for_probabilities(calibration: Calibration) -> Calibration:
     return replace(calibration, scale=(min(start, 1 - _NARROWEST_SCALE), min(end, 1.0)))
 
 
-def read_view(run: Run, model: Model, record: ScanRecord) -> tuple[ScanView, np.ndarray | None]:
-    """A record's scan as `model` sees it, and its tissue map if it has one."""
+def read_scan(run: Run, record: ScanRecord) -> tuple[Scan, np.ndarray | None]:
+    """A record's scan with its gaps filled in, and its tissue map if it has one."""
     record = run.reference.adopt(record)
     scan = read_filled(run.reader, run.reference, record)
-    return ScanView(scan, model, run.config.seed), run.reader.tissue(record, scan)
+    return scan, run.reader.tissue(record, scan)
+
+
+def view_of(run: Run, model: Model, scan: Scan) -> ScanView:
+    """A filled `scan` as `model` and the run's detectors see it."""
+    return ScanView(run.leveller.level_scan(scan), model, run.config.seed)
 
 
 @dataclass(frozen=True)
@@ -154,8 +159,9 @@ class Scorer:
 
     def maps(self, names: Sequence[str], record: ScanRecord) -> tuple[list[np.ndarray], Scan]:
         """Those detectors' maps of a record, and the scan that they were made from."""
-        view, tissue = read_view(self.run, self.weights.model, record)
-        return [self._parts[name][0].map(view, self.run.channels, tissue) for name in names], as_acquired(view.scan)
+        scan, tissue = read_scan(self.run, record)
+        view = view_of(self.run, self.weights.model, scan)
+        return [self._parts[name][0].map(view, self.run.channels, tissue) for name in names], as_acquired(scan)
 
     def map(self, name: str, record: ScanRecord) -> tuple[np.ndarray, Scan]:
         (scores,), scan = self.maps([name], record)
@@ -163,15 +169,16 @@ class Scorer:
 
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         """Each detector's finding in a scan from `read_filled`."""
-        view, findings = ScanView(scan, self.weights.model, self.run.config.seed), {}
+        view, findings = view_of(self.run, self.weights.model, scan), {}
         for name, (mapper, calibration) in self._parts.items():
             if not mapper.has_map:
                 verdict = calibration.verdict(mapper.whole_score(view), self._rate)
                 findings[name] = Finding.blank(scan.mask.shape, verdict)
                 continue
             scores = mapper.map(view, self.run.channels, tissue)
-            finding = self._finding(scores, scan, mapper, calibration)
-            findings[name] = replace(finding, expected=mapper.detector.expected(view, mapper.shards()))
+            findings[name] = self._finding(scores, scan, mapper, calibration)
+            if (expected := mapper.detector.expected(view, mapper.shards())) is not None:
+                findings[name] = replace(findings[name], expected=self.run.leveller.undo(expected, scan.image))
         return findings
 
     def _finding(self, scores: np.ndarray, scan: Scan, mapper: Mapper, calibration: Calibration) -> Finding:

@@ -11,12 +11,11 @@ from uad_lightning.cohort.splits import SUPERVISED_SHARES, by_person
 from uad_lightning.config.run import Config
 from uad_lightning.core.errors import raise_faults
 from uad_lightning.core.geometry import Grid
-from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.records import ScanRecord, controls_in
 from uad_lightning.data.module import CohortDataModule
 from uad_lightning.io.progress import log
 from uad_lightning.models import Model
 from uad_lightning.postprocess import too_few_note
-from uad_lightning.runs.folder import controls_in
 from uad_lightning.runs.weights import build_model
 from uad_lightning.scoring.fitting import pairing_faults
 from uad_lightning.training.assembly import check_trainer

@@ -12,14 +12,14 @@ from uad_lightning.cohort.table import read_table
 from uad_lightning.config.run import Overrides
 from uad_lightning.config.schema import dump
 from uad_lightning.core.errors import UserError, raise_faults
-from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.records import ScanRecord, controls_in
 from uad_lightning.core.wording import using_trained_run
 from uad_lightning.io.files import DRAFT, digest
 from uad_lightning.io.pretrained import refuse_writing
 from uad_lightning.io.stored import SUBJECTS
 from uad_lightning.postprocess.calibration import controls_needed
 from uad_lightning.runs.copying import is_new, new_run, public_config, write_weights
-from uad_lightning.runs.folder import Run, controls_in, subject_entries, write_subjects
+from uad_lightning.runs.folder import Run, subject_entries, write_subjects
 from uad_lightning.runs.sharing import launch
 from uad_lightning.runs.store import detector_stores
 from uad_lightning.runs.weights import Weights

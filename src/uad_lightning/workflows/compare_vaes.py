@@ -10,6 +10,7 @@ from uad_lightning.config import sources
 from uad_lightning.config.run import Overrides, load_config
 from uad_lightning.config.schema import resolve
 from uad_lightning.core.errors import UserError, raise_faults, suggest
+from uad_lightning.core.records import controls_in
 from uad_lightning.detectors import ResidualZScore
 from uad_lightning.experiments.study.plan import Design, Plan, PlannedRun
 from uad_lightning.experiments.study.running import refuse_slurm_settings, run_study
@@ -19,7 +20,6 @@ from uad_lightning.experiments.vaes.report import OUTPUTS, write_comparison
 from uad_lightning.io.outputs import OutputFolder
 from uad_lightning.io.stored import SUBJECTS
 from uad_lightning.reports.pages import PAGE
-from uad_lightning.runs.folder import controls_in
 from uad_lightning.scoring.evaluations import Evaluation
 from uad_lightning.workflows.simulate_hypometabolism import simulate_hypometabolism
 

@@ -7,12 +7,13 @@ from typing import Any
 from uad_lightning.config.identity import flatten
 from uad_lightning.config.schema import dump
 from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.core.records import controls_in
 from uad_lightning.io.files import digest
 from uad_lightning.io.pretrained import PREFIX
 from uad_lightning.io.progress import log
 from uad_lightning.io.stored import SUBJECTS
 from uad_lightning.runs.copying import copy_detector, is_new, new_run, public_config, write_weights
-from uad_lightning.runs.folder import Run, controls_in
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, detector_stores, fingerprints
 from uad_lightning.runs.weights import Weights
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from uad_lightning.cohort.levelling import Leveller
 from uad_lightning.cohort.reference import Reference
 from uad_lightning.core.geometry import Region
 from uad_lightning.core.protocols import SpatialEncoder
@@ -55,7 +56,7 @@ class LatentSamples:
             voxel = int(np.ravel_multi_index(central, brain.shape))
         return cls(model, -(-HEALTHY_POINTS // len(records)), patient, voxel)
 
-    def add(self, one: Annotated) -> None:
+    def add(self, one: Annotated, leveller: Leveller) -> None:
         scan, labels = one.scan, one.labels.ravel()
         rng, brain = np.random.default_rng(int(digest(scan.name), 16)), np.flatnonzero(scan.mask)
 
@@ -73,7 +74,7 @@ class LatentSamples:
         if not wanted.any():
             return
         latents, encoded = (
-            self.model.encode(scan.image, Region.of(wanted)).float().cpu().numpy(),
+            self.model.encode(leveller.level(scan.image), Region.of(wanted)).float().cpu().numpy(),
             np.flatnonzero(wanted),
         )
         for plot, voxels in chosen.items():

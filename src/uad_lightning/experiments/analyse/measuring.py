@@ -61,7 +61,7 @@ def measure_scans(
         lesions += rows
         histograms.add(one)
         if samples:
-            samples.add(one)
+            samples.add(one, run.leveller)
     return lesions, histograms.rows()
 
 

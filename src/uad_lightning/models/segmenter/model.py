@@ -24,12 +24,12 @@ from uad_lightning.networks.unet import LightUNet
 from uad_lightning.training.muon import Muon
 from uad_lightning.transforms.crops import ControlMaps, Crops
 from uad_lightning.transforms.lesions import Direction
+from uad_lightning.transforms.levelling import BIAS_DEGREE
 
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=512)], ...], Field(min_length=1, max_length=6)]
 Strength = Annotated[float, Field(ge=0, le=2)]
 
 WARM_UP_STEPS, COOLDOWN = 30, 0.6
-BIAS_DEGREE = 3
 START_LOGIT = -3.0
 BRIGHTEST = 1.1
 DICE_SMOOTHING = 100

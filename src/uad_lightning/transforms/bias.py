@@ -33,22 +33,32 @@ class Polynomials:
         self._basis = (z * y * x).double()
 
     def through(self, ratios: Tensor, weights: Tensor, passes: Passes, lesion_sign: float = 0) -> Tensor:
-        """The field `[z, y, x]` that most of the positive `ratios` `[m]` follow. Darker lesions have the sign -1."""
+        """The coefficients of the field that most positive `ratios` `[m]` follow. Darker lesions have the sign -1."""
         values = ratios.double().log()
         errors = values - values.median()
         for degree, scale in passes:
             distances = torch.where(errors * lesion_sign > 0, errors / LESION_SIDE, errors) / scale
             coefficients, errors = self._solve(values, weights / (1 + distances**2) ** 2, degree)
-        return self._field(coefficients)
+        return coefficients
 
     def above(self, levels: Tensor) -> Tensor:
-        """The field `[z, y, x]` that has the share `ENVELOPE` of the positive `levels` `[m]` below it."""
+        """The coefficients of the field that has the share `ENVELOPE` of the positive `levels` `[m]` below it."""
         values = levels.double().log()
         errors = values - values.median()
         for _ in range(ENVELOPE_PASSES):
             weights = torch.where(errors > 0, ENVELOPE, 1 - ENVELOPE) / errors.abs().clamp(min=0.01)
             coefficients, errors = self._solve(values, weights)
-        return self._field(coefficients)
+        return coefficients
+
+    def at_voxels(self, coefficients: Tensor) -> Tensor:
+        """A field's values `[m]` where it was fitted."""
+        return (self._basis @ coefficients).float().clamp(-MAX_LOG_FIELD, MAX_LOG_FIELD).exp()
+
+    def field(self, coefficients: Tensor) -> Tensor:
+        """A whole field `[z, y, x]`."""
+        cube = self._axes[0].new_zeros([self._axes[0].shape[1]] * 3)
+        cube[tuple(self._terms)] = coefficients.float()
+        return torch.einsum("ijk,zi,yj,xk->zyx", cube, *self._axes).clamp(-MAX_LOG_FIELD, MAX_LOG_FIELD).exp()
 
     def _solve(self, values: Tensor, weights: Tensor, degree: float = math.inf) -> tuple[Tensor, Tensor]:
         basis = self._basis[:, : bisect_right(self._degrees, degree)]
@@ -57,8 +67,3 @@ class Polynomials:
         normal = weighted @ basis + 1e-9 * torch.eye(len(weighted), device=values.device)
         coefficients = torch.linalg.solve(normal, weighted @ values)
         return coefficients, values - basis @ coefficients
-
-    def _field(self, coefficients: Tensor) -> Tensor:
-        cube = self._axes[0].new_zeros([self._axes[0].shape[1]] * 3)
-        cube[tuple(self._terms)] = coefficients.float()
-        return torch.einsum("ijk,zi,yj,xk->zyx", cube, *self._axes).clamp(-MAX_LOG_FIELD, MAX_LOG_FIELD).exp()
