@@ -11,7 +11,7 @@ from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.postprocess import describe_clusters
 from uad_lightning.reports.patient import write_patient_page
 from uad_lightning.reports.pictures import preview
-from uad_lightning.scoring.pictures import at_file_size
+from uad_lightning.scoring.forms import PictureForm
 
 PIXEL = """([x, y]) => {
   const canvas = document.querySelector("#axial canvas");
@@ -54,7 +54,9 @@ def test_the_strongest_place_keeps_its_spot_at_the_size_of_the_file(tmp_path):
     small = result(1)
     finding = replace(small.findings["default"], strongest=Place((-45, -30, 0)))
     scan = replace(small.scan, file_grid=Grid.of_picture_file(200, 180, 3))
-    large = at_file_size(ScanResult(ScanRecord("a", {"image": tmp_path / "a.png"}), scan, {"default": finding}))
+    large = PictureForm().at_file_size(
+        ScanResult(ScanRecord("a", {"image": tmp_path / "a.png"}), scan, {"default": finding})
+    )
     assert large.findings["default"].strongest.xyz_mm == (-(45 * 3 + 1), -(30 * 5 + 2), 0)
 
 

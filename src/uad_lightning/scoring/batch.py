@@ -1,6 +1,5 @@
 """Scoring many scans into a results folder, each once, however many workers there are."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -20,14 +19,12 @@ from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.wording import for_trained_run, without_folders
 from uad_lightning.io.files import digest, write_json
 from uad_lightning.io.images import image_digest, with_source_names, write_volume
-from uad_lightning.io.pictures import resize, write_picture
 from uad_lightning.io.progress import log
 from uad_lightning.processes.threads import thread_map
 from uad_lightning.runs.sharing import Job, Worker, share
 from uad_lightning.scoring.evaluator import Evaluator, Examination
 from uad_lightning.scoring.gaps import as_acquired, gap_notes, read_filled
 from uad_lightning.scoring.native_truth import truth_path, write_truth
-from uad_lightning.scoring.pictures import at_file_size
 from uad_lightning.scoring.pooling import pooled_rows
 from uad_lightning.scoring.raw import examine_raw
 from uad_lightning.scoring.refusals import Refusals, announce
@@ -59,7 +56,7 @@ def score_scans(
     accepted = [record for record in records if record.name not in refusals]
     refusals |= _Batch(scorer, folder, present, register).score(accepted, worker)
     results = folder.collect(scorer, records, refusals)
-    if folder.pictures and folder.kind == "evaluation":
+    if folder.form.pictures and folder.kind == "evaluation":
         pooled = pooled_rows(folder, records, results, scorer.run.reader, worker)
         results = replace(results, summary=results.summary + pooled)
     if worker.rank == 0:
@@ -126,8 +123,7 @@ class _Batch:
         with as_fault_of(record.name):
             examination = examine_raw(self.scorer, record, self.folder) if self.register else self._examine(record)
             seen = examination.result.scan
-            if seen.grid.is_picture:
-                examination = replace(examination, result=at_file_size(examination.result))
+            examination = replace(examination, result=self.folder.form.at_file_size(examination.result))
         result, scan = self._reported(examination.result), examination.result.scan
         self.folder.entry(record.name).unlink(missing_ok=True)
         evaluator = Evaluator(self.scorer.run.reader, examination, seen) if self.folder.kind == "evaluation" else None
@@ -141,8 +137,7 @@ class _Batch:
                 mask, ranks = self.folder.mask(detector, record.name), np.min_scalar_type(finding.labels.max())
                 write_volume(self.folder.map(detector, record.name), finding.scores, scan.grid, scan.file_grid)
                 write_volume(mask, finding.labels, scan.grid, scan.file_grid, ranks)
-                clusters = len(finding.clusters)
-                volume = None if scan.grid.is_picture else math.fsum(one.volume_ml for one in finding.clusters)
+                clusters, volume = len(finding.clusters), self.folder.form.volume_ml(finding.clusters)
             verdict = {name: getattr(finding.verdict, name) for name in VERDICT}
             metrics = evaluator.metrics(finding) if evaluator else {}
             found = {"clusters": clusters, "volume_ml": volume, "side": examination.sides.get(detector)}
@@ -160,7 +155,7 @@ class _Batch:
         warnings = [note for note in result.notes if note != examination.remark]
         facts = {"warnings": warnings, "name": record.name, "scan": self.folder.scans[record.name], "key": key}
         truth = truth_digests(record.lesion, examination.labels) if record.lesion and examination.labels else None
-        clusters = _cluster_rows(result, self.folder.cluster_columns)
+        clusters = _cluster_rows(result, self.folder)
         found = {"rows": rows, "labels": label_rows, "clusters": clusters, "sizes": self._sizes(record)}
         found |= {"dice_curves": evaluator.dice_curves(result.findings)} if evaluator else {}
         write_json(self.folder.entry(record.name), facts | found | {"truth": truth}, durable=False)
@@ -182,11 +177,7 @@ class _Batch:
         restored = [
             (image * one.unit + one.offset) * seen.mask for image, one in zip(rebuilt, seen.scalings, strict=True)
         ]
-        if scan.grid.is_picture:
-            write_picture(paths[0], resize(np.stack(restored), scan.grid))
-        else:
-            for path, image in zip(paths, restored, strict=True):
-                write_volume(path, image, scan.grid, scan.file_grid)
+        self.folder.form.write_images(paths, restored, scan)
 
     def _examine(self, record: ScanRecord) -> Examination:
         run = self.scorer.run
@@ -205,12 +196,11 @@ class _Batch:
         )
 
 
-def _cluster_rows(result: ScanResult, columns: Sequence[str]) -> list[dict[str, Any]]:
+def _cluster_rows(result: ScanResult, folder: ResultsFolder) -> list[dict[str, Any]]:
     ids, rows = (result.record.participant_id, result.record.session_id), []
     for detector, finding in result.findings.items():
         for one in finding.clusters:
             scores = (one.peak_score, one.mean_score, finding.verdict.flagged)
-            flat = result.scan.grid.is_picture
-            place = (one.voxels, *one.peak_pixel) if flat else (one.volume_ml, *one.peak_xyz_mm, one.region)
-            rows.append(dict(zip(columns, (*ids, detector, one.rank, *place, *scores), strict=True)))
+            values = (*ids, detector, one.rank, *folder.form.place(one), *scores)
+            rows.append(dict(zip(folder.cluster_columns, values, strict=True)))
     return rows

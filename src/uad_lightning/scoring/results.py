@@ -36,6 +36,7 @@ from uad_lightning.processes.threads import thread_map
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.weights import Weights
 from uad_lightning.scoring.evaluations import read_unscored, scan_name
+from uad_lightning.scoring.forms import VolumeForm, form_of
 from uad_lightning.scoring.native_truth import TRUTH_FOLDER
 from uad_lightning.scoring.origin import Origin, other_writer, writer
 from uad_lightning.scoring.refusals import Refusals, all_faults
@@ -116,14 +117,13 @@ class ResultsFolder:
     """An evaluation is of one cohort, which may grow. Predictions add up, scan by scan.
 
     `scans` holds the digest of each scan that this command was given, or "" if that cannot stand for a result.
-    They are all `pictures`, or all volumes.
     Without `images`, nothing is written that shows a scan: no page of its own, no preview and no reconstruction.
     """
 
     path: Path
     kind: Kind
     scans: dict[str, str]
-    pictures: bool = False
+    form: VolumeForm = field(default_factory=VolumeForm)
     images: bool = True
 
     @classmethod
@@ -144,7 +144,7 @@ class ResultsFolder:
             return ""
 
         scans = {record.name: scan for record, scan in zip(records, thread_map(fingerprint, records), strict=True)}
-        folder = cls(path, kind, scans, run.grid.is_picture)
+        folder = cls(path, kind, scans, form_of(run.grid))
         rate = run.config.evaluation.false_alarm_rate
         labels = [run.reader.lesion_labels, run.reader.ignore_labels]
         folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate}, run)
@@ -157,7 +157,7 @@ class ResultsFolder:
 
     @property
     def cluster_columns(self) -> tuple[str, ...]:
-        place = ("pixels", "column", "row") if self.pictures else ("volume_ml", "x_mm", "y_mm", "z_mm", "region")
+        place = self.form.place_columns
         return "participant_id", "session_id", "detector", "rank", *place, "peak_score", "mean_score", "above_threshold"
 
     def map(self, detector: str, name: str) -> Path:
@@ -167,8 +167,7 @@ class ResultsFolder:
         return mask_path(self.path, detector, name)
 
     def reconstruction(self, name: str, channel: str) -> Path:
-        suffix = "png" if self.pictures else "nii.gz"
-        return self.path / "reconstructions" / f"{file_stem(name)}_{file_stem(channel)}.{suffix}"
+        return self.path / "reconstructions" / f"{file_stem(name)}_{file_stem(channel)}.{self.form.suffix}"
 
     def page(self, name: str) -> Path:
         return self.path / "reports" / f"{file_stem(name)}.html"

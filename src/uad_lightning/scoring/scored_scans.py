@@ -16,8 +16,8 @@ from uad_lightning.io.images import image_digest, read_finite, read_volume
 from uad_lightning.metrics.curves import CurveTruth
 from uad_lightning.processes.threads import thread_map
 from uad_lightning.scoring.evaluations import ROUNDING, Evaluation, number
+from uad_lightning.scoring.forms import form_of
 from uad_lightning.scoring.native_truth import read_truth
-from uad_lightning.scoring.pictures import at_file_size
 
 
 def require_runs_grid(evaluation: Evaluation) -> None:
@@ -102,7 +102,7 @@ class ScoredScan:
 def _prepared(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]:
     scan = one.reader.scan(replace(record, brain_mask=record.brain_mask or one.shared_mask))
     labels = one.reader.labels(record, scan)
-    return at_file_size(ScanResult(record, scan, {})).scan if scan.grid.is_picture else scan, labels
+    return form_of(scan.grid).at_file_size(ScanResult(record, scan, {})).scan, labels
 
 
 def _raw(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]:
