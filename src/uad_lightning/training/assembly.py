@@ -1,7 +1,6 @@
 """The `Trainer` of a run: ours, with what its config adds."""
 
 import logging
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,13 +16,13 @@ from uad_lightning.training.parallel import for_several_ranks
 
 
 class StepLimit(Callback):
-    """Asks the trainer to stop after so many steps."""
+    """Asks the trainer to stop after so many steps. As in Lightning, -1 is no limit."""
 
-    def __init__(self, steps: float) -> None:
+    def __init__(self, steps: int) -> None:
         self.steps = steps
 
     def on_train_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        trainer.should_stop |= trainer.global_step >= self.steps
+        trainer.should_stop |= 0 <= self.steps <= trainer.global_step
 
     on_train_batch_end = on_train_start
 
@@ -35,12 +34,14 @@ class RunTrainer(Trainer):
     """
 
     def __init__(self, max_steps: int, callbacks: list[Callback], **arguments: Any) -> None:
-        self._limit = StepLimit(max_steps if max_steps > 0 else math.inf)
+        self._limit = StepLimit(max_steps)
         super().__init__(callbacks=[self._limit, *callbacks], **arguments)
+        self.fit_loop._iteration_based_training = lambda: False  # type: ignore[method-assign]
 
     @property
-    def estimated_stepping_batches(self) -> int | float:
-        return min(super().estimated_stepping_batches, self._limit.steps)
+    def max_steps(self) -> int:
+        """For callbacks and schedules. Lightning's loop keeps a limit of its own, which stays unset."""
+        return self._limit.steps
 
 
 def make_trainer(
