@@ -101,6 +101,8 @@ class ScanReader:
         """The brain `mask` `[z, y, x]` without the excluded regions."""
         if not self.exclude_regions:
             return mask
+        if grid.is_picture:
+            raise UserError("data.exclude_regions is for brain scans, but these are 2D pictures. Leave it out.")
         if (dice := aal.overlap(mask, grid)) < MIN_ATLAS_DICE:
             raise UserError(
                 f"the brain of {record.name} overlaps the atlas's with a Dice of {dice:.2f}, but data.exclude_regions "
@@ -172,14 +174,12 @@ class ScanReader:
             )
         if given := [name for name in ("brain_mask", "tissue", "healthy") if getattr(record, name)]:
             raise UserError(f"the column {given[0]} is for brain scans, but these are 2D pictures. Remove it.")
-        if self.exclude_regions:
-            raise UserError("data.exclude_regions is for brain scans, but these are 2D pictures. Leave it out.")
         own = read_picture(path)
         if not np.ptp(own, axis=(1, 2, 3)).any():
             raise UserError(f"{path} is constant: all its pixels are the same. Check that it is the right picture.")
         colours = {"auto": len(own), "grey": 1, "rgb": 3}[self.colour]
         grid = Grid.of_picture(self.image_size, self.image_size, colours)
-        image, mask = recolour(resize(own, grid), colours), np.ones(grid.shape, bool)
+        image, mask = recolour(resize(own, grid), colours), self.kept(record, np.ones(grid.shape, bool), grid)
         image = np.nan_to_num(image, posinf=0, neginf=0).astype(np.float32, order="C")
         (method,) = per_channel(self.intensity, grid, 1)
         scaling = _normalise(path, image, np.ones(image.shape, bool), grid, method, image)
