@@ -91,7 +91,8 @@ def test_batches_differ_by_rank_and_epoch_and_validation_repeats():
         data = PatchDataModule(subjects=None, patch_size=3, steps_per_epoch=4, validation_steps=4)
         data.use(labelled_cohort(5), labelled_cohort(3), seed=0)
         progress = SimpleNamespace(batch_progress=SimpleNamespace(total=SimpleNamespace(completed=done)))
-        data.trainer = SimpleNamespace(global_rank=rank, world_size=2, fit_loop=SimpleNamespace(epoch_loop=progress))
+        gpu, loop = SimpleNamespace(root_device=torch.device("cuda")), SimpleNamespace(epoch_loop=progress)
+        data.trainer = SimpleNamespace(global_rank=rank, world_size=2, strategy=gpu, fit_loop=loop)
         return torch.stack(list(getattr(data, f"{stage}_dataloader")()))
 
     assert not torch.equal(batches(0, 0, "train"), batches(1, 0, "train"))

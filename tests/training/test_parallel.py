@@ -29,6 +29,14 @@ def test_two_ranks_take_half_the_steps_but_max_steps_counts_steps(seen):
     assert seen["max_steps"]["progress"] == [step / 12 for step in range(13)]
 
 
+def test_cpu_processes_split_the_batches_of_one_and_take_its_steps(ranks, table, tmp_path):
+    alone, (first, second) = two_ranks.watched(table, tmp_path, two_ranks.SPLIT), (one["split"] for one in ranks)
+    assert first["progress"] == alone["progress"] == [step / 6 for step in range(7)]
+    halves = zip(first["batches"][:-1], second["batches"][:-1], strict=True)
+    torch.testing.assert_close(list(map(torch.cat, halves)), alone["batches"][:-1], atol=0, rtol=0)
+    assert float((first["weights"][1] - first["weights"][0]).abs().median()) == pytest.approx(3e-3, rel=0.01)
+
+
 def test_the_ranks_keep_the_same_weights_and_progress(ranks):
     for name, first in ranks[0].items():
         assert first["progress"] == ranks[1][name]["progress"], name

@@ -14,11 +14,13 @@ from uad_lightning.models import SiameseAutoEncoder
 
 SETTINGS = QUICK | {
     "data.steps_per_epoch": 20,
+    "data.batch_size": 7,  # Two processes cannot split it, and so take whole batches, as GPUs do.
     "detectors.default": "reconstruction",
     "evaluation.after_training": "none",
     "trainer.accelerator": "cpu",
     "trainer.max_time": "01:00:00:00",
 }
+SPLIT = {"data.batch_size": 8, "data.steps_per_epoch": 3}
 
 
 class Stopped(Exception):
@@ -26,13 +28,14 @@ class Stopped(Exception):
 
 
 def watched(table, out, settings=(), stop_at=None, seconds_per_step=1e-3):
-    """The weights, the progress and the number of broadcasts so far, before each step and at the end."""
-    seen, models = {"weights": [], "progress": [], "broadcasts": []}, []
+    """The weights, the batch, the progress and the number of broadcasts so far, before each step and at the end."""
+    seen, models = {"weights": [], "progress": [], "broadcasts": [], "batches": []}, []
 
-    def note(model, *_):
+    def note(model, batch=None, *_):
         if model.global_step == stop_at:
             raise Stopped
         models[:] = [model]
+        seen["batches"].append(batch)
         seen["weights"].append(torch.nn.utils.parameters_to_vector(model.parameters()).detach().clone())
         with patch.object(type(model), "device", torch.device("cuda")):
             seen["replays_on_a_gpu"] = model._replays
@@ -65,5 +68,6 @@ if __name__ == "__main__":
         "moved": watched(table, folder / "moved", two),
         "timed": watched(table, folder / "timed", two | {"trainer.max_time": "00:00:00:06"}, seconds_per_step=1),
         "max_steps": watched(table, folder / "max_steps", two | {"trainer.max_steps": 12}),
+        "split": watched(table, folder / "split", two | SPLIT),
     }
     torch.save(seen, folder / f"{torch.distributed.get_rank()}.pt")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -31,7 +33,7 @@ def crops(contrasts, count=200, side=14, mm=3.0):
 
 def plant(transform, healthy):
     torch.manual_seed(0)
-    changed, labels = transform(healthy, transform.place(healthy))
+    changed, labels = transform.paint(healthy, transform.place(healthy))
     assert 0 <= labels.min() < labels.max() <= 1
     return changed - healthy.images, labels
 
@@ -79,8 +81,31 @@ def test_fluid_is_told_from_tissue_in_any_order_of_channels(contrasts):
     np.testing.assert_array_equal(healthy.fluid[0, 0] > 0.5, fluid)
     _, labels = plant(RandLesions(("any",) * len(contrasts)), healthy)
     assert labels[..., 6:8, 5:9, 6:8].mean() < 0.5 * labels[..., ~fluid].mean()
-    beside = RandAtrophy(prob=1, amount=(0.9, 0.9))(healthy).images[0, :, 4, 7, 7] - healthy.images[0, :, 4, 7, 7]
+    beside = (
+        RandAtrophy(prob=1, amount=(0.9, 0.9))(healthy.images, healthy)[0, :, 4, 7, 7] - healthy.images[0, :, 4, 7, 7]
+    )
     assert beside.sign().tolist() == [1 if contrast == "t2" else -1 for contrast in contrasts]
+
+
+@pytest.mark.parametrize("sides", [(30, 34), (12, 14, 16)])
+def test_lesions_need_only_the_images_and_leave_the_background(sides):
+    torch.manual_seed(0)
+    images = torch.full((60, 2, *sides), 0.5)
+    images[..., :4] = 0
+    with torch.autocast("cpu"):
+        changed, labels = RandLesions(("darker",))(images, (2, 2, 2), ["T1w", "FLAIR"])
+    assert (changed.shape, labels.shape, labels.dtype) == (images.shape, (60, 1, *sides), torch.float32)
+    assert not changed[..., :4].any() and not labels[..., :4].any()
+    darkest = (changed - images).amin(1, keepdim=True)[..., 8:]
+    assert labels[..., 8:][darkest < -0.15].mean() > 0.85 > 0.1 > labels[..., 8:][darkest > -1e-3].mean()
+
+
+def test_ranks_that_split_a_batch_have_as_many_diseases_as_one_has(monkeypatch):
+    counts, place = [], RandDiseases.place
+    monkeypatch.setattr(RandDiseases, "place", lambda self, some: counts.append(len(some.images)) or place(self, some))
+    for before in (0, 4):
+        Examples.of(("any",), 0.625, 1, 0.3, 1)(crops(["t1"], 4)[0], before)
+    assert sum(counts) == 5
 
 
 def test_diseases_are_dark_on_t1_and_bright_on_flair_and_are_labelled():
@@ -103,8 +128,8 @@ def test_white_matter_lesions_gather_at_the_ventricles_and_spare_them():
 def test_ventricles_grow_outwards():
     torch.manual_seed(0)
     healthy, fluid = crops(["t1"], 40)
-    grown = RandDeformation(1, 1, (0, 0), 1, (0, 0), (5, 5), (0, 0))(healthy)
-    assert grown.fluid.sum() / 40 > 1.3 * fluid.sum()
+    grown = RandDeformation(1, 1, (0, 0), 1, (0, 0), (5, 5), (0, 0))(healthy.images, healthy)
+    assert replace(healthy, images=grown).fluid.sum() / 40 > 1.3 * fluid.sum()
 
 
 @given(st.integers(0, 99), st.tuples(*[st.integers(2, 9)] * 3))
@@ -121,13 +146,12 @@ def test_thick_slices_keep_a_level_and_blur_one_axis(seed, shape):
 def test_changes_of_no_strength_change_nothing():
     healthy, _ = crops(["t1", "flair"], 4)
     examples = Examples.of(("any", "any"), 0.5, ageing=0, vessels=0, scanners=0)
-    same = examples.deformation(healthy)
-    for change in examples.ageing:
-        same = change(same)
-    images = examples.vessels(same.images, same)
+    images = healthy.images
+    for change in (examples.deformation, *examples.ageing, examples.vessels):
+        images = change(images, healthy)
     for transform in examples.scanners:
         images = transform(images)
-    torch.testing.assert_close(examples.rim(images, same), healthy.images, atol=1e-5, rtol=0)
+    torch.testing.assert_close(examples.rim(images, healthy), healthy.images, atol=1e-5, rtol=0)
 
 
 @given(st.integers(0, 99), st.lists(st.sampled_from(list(LEVELS)), min_size=1, max_size=3), st.floats(0, 1))

@@ -92,7 +92,7 @@ def test_a_map_that_is_raised_all_over_is_said_to_be_and_is_no_lesion(run, tmp_p
 
 def test_a_t2_alone_has_its_brightest_tissue_taken_for_fluid(tmp_path, monkeypatch):
     fluid, seen, make = ball(0, 0, 10, 18), [], Examples.__call__
-    monkeypatch.setattr(Examples, "__call__", lambda self, crops: seen.append(crops) or make(self, crops))
+    monkeypatch.setattr(Examples, "__call__", lambda self, crops, *rest: seen.append(crops) or make(self, crops, *rest))
     images = [(split, brain_scan(i, 70 * fluid)) for i, split in enumerate(["train"] * 5 + ["val"] * 2)]
     settings = {"trainer.max_steps": 1, "model.widths": "4,4", "data.batch_size": 4, "data.crop_size": 16}
     uad.train("recommended", tmp_path / "run", cohort(tmp_path, images, "T2w"), QUICK | settings)

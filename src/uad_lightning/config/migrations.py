@@ -19,7 +19,7 @@ _PATCH_MODELS = (
 ADDED_SETTINGS: dict[int, dict[str, Tree]] = {
     2: {
         "postprocess": {"extent_weight": 0.0, "outline_at": None},
-        "uad_lightning.models.LesionSegmenter": {"standard_contrast": False, "disease_share": 0.0},
+        "uad_lightning.models.LesionSegmenter": {"standard_contrast": False, "disease_share": 0.0, "network": None},
         "data": {"transforms": [], "levelling": False},
         "trainer": {"accumulate_grad_batches": 1, "callbacks": []},
         **{f"uad_lightning.models.{name}": {"network": None} for name in ("SliceAutoEncoder", "Classifier")},

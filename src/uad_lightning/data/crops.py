@@ -18,7 +18,7 @@ class CropDataModule(CohortDataModule):
 
     Args:
         crop_size: The side of a cube, in voxels. Where the scans are thinner, so is the cube.
-        batch_size: Cubes in each step, on each device.
+        batch_size: Cubes in each batch.
 
     Example:
         >>> data = CropDataModule(subjects="subjects.tsv", crop_size=16, batch_size=2)
@@ -27,7 +27,7 @@ class CropDataModule(CohortDataModule):
         torch.Size([2, 1, 4, 6, 16, 16])
     """
 
-    place_channels = 3
+    place_channels, splits_batches = 3, True
 
     def __init__(
         self,

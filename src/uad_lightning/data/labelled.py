@@ -56,12 +56,13 @@ class LabelledDataModule(CohortDataModule):
         if stream == TRAINING:
             return super().steps(stream)
         larger = max(map(len, _groups(self._cohorts[stream])))
-        return min(math.ceil(larger / (self.pairs * self._ranks)), super().steps(stream))
+        return min(math.ceil(larger / (self.pairs * self.batches_per_step)), super().steps(stream))
 
-    def batch(self, stream: int, number: int) -> Tensor:
+    def batch(self, stream: int, number: int, maps: Cohort | None = None) -> Tensor:
         if stream == TRAINING:
-            return super().batch(stream, number)
-        cohort, places = self._cohorts[stream], (number * self._ranks + self._rank) * self.pairs + np.arange(self.pairs)
+            return super().batch(stream, number, maps)
+        cohort, start = self._cohorts[stream], (number * self.batches_per_step + self._place_in_step) * self.pairs
+        places = start + np.arange(self.pairs)
         return _paired(cohort, [scans.take(places, mode="wrap") for scans in _groups(cohort)])
 
     def draw(self, cohort: Cohort, rng: np.random.Generator) -> Tensor:

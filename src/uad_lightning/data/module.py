@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 import numpy as np
+import torch
 from monai.data import DataLoader, Dataset
 from pytorch_lightning import LightningDataModule
 from torch import Generator, Tensor
@@ -27,9 +28,10 @@ from uad_lightning.cohort.table import read_table
 from uad_lightning.cohort.uptake import intensity_for
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
+from uad_lightning.core.levels import MEDIAN
 from uad_lightning.core.records import Cohort, ScanRecord, controls_in
 from uad_lightning.core.settings import Component, Count
-from uad_lightning.data.augmentation import Augmentation, Transforms
+from uad_lightning.data.augmentation import Augmentation, Transforms, control_maps
 from uad_lightning.io.progress import log
 from uad_lightning.models import Model
 from uad_lightning.registration import Recipe
@@ -43,9 +45,12 @@ class CohortDataModule(LightningDataModule, Component, ABC):
     `prepare_data` checks the table and its scans, and `setup` normalises them into one memory-mapped file. Each item
     of its MONAI datasets is a whole batch `[groups, group_size, *sample_shape]`, cut from that file in one read.
 
-    A batch is a function of the seed, the rank and the batch's number alone. So ranks draw different batches,
+    A batch is a function of the seed, the rank and the batch's number alone. So ranks get different samples,
     validation sees the same ones each time, and a resumed run continues exactly. Under your own `Trainer`, the seed is
     that of `seed_everything`, or else 0.
+
+    Several CPU processes split each batch where they can, and so train as one does. A batch of ours leaves much of a
+    GPU idle, so splitting it would save little: each GPU takes whole batches, and an epoch has fewer steps.
 
     Args:
         subjects: The subjects table.
@@ -73,6 +78,9 @@ class CohortDataModule(LightningDataModule, Component, ABC):
     """Whether batches hold patients too."""
     place_channels = 0
     """How many of a sample's last channels tell where it is from. Transforms leave those alone."""
+    splits_batches = False
+    """Whether a batch always has `batch_size` groups, and a part of them can be trained on alone."""
+    batch_size: int
 
     def __init__(
         self,
@@ -199,16 +207,19 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         """The batches that each rank takes in an epoch of `TRAINING` or `VALIDATION`."""
         return self._share(self.steps_per_epoch if stream == TRAINING else self.validation_steps)
 
-    def batch(self, stream: int, number: int) -> Tensor:
-        """This rank's batch of that number. Training's numbers run on across epochs."""
-        return self.draw(self._cohorts[stream], self._rng(stream, number))
+    @property
+    def batches_per_step(self) -> int:
+        """The batches that all ranks together take in a step."""
+        return (self.trainer.world_size if self.trainer else 1) // self._parts
 
-    def transformed(self, batch: Tensor, grid: Grid, number: int) -> Tensor:
-        """The training batch of that number, from scans on `grid`, after the `transforms`."""
-        samples = batch.flatten(0, 1).clone()
-        images = samples[:, : samples.shape[1] - self.place_channels]
-        images[:] = self._augmentation(images, grid.voxel_size.tolist(), self._rng(AUGMENTATION, number))
-        return samples.view_as(batch)
+    def batch(self, stream: int, number: int, maps: Cohort | None = None) -> Tensor:
+        """This rank's batch of that number, or the `maps` at its places. Training's numbers run on across epochs."""
+        return self.draw(maps or self._cohorts[stream], self._rng(stream, number))
+
+    def check_transforms(self, channels: int, grid: Grid) -> None:
+        """Try the `transforms` on two flat samples, before any scan is loaded."""
+        samples = torch.full((2, channels, *self.input_shape(channels, grid)[1:]), MEDIAN)
+        self._augmentation(samples, grid, np.random.default_rng(0))
 
     def train_dataloader(self) -> DataLoader:
         return self._loader(TRAINING)
@@ -221,15 +232,28 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         return self.trainer.global_rank if self.trainer else 0
 
     @property
-    def _ranks(self) -> int:
-        return self.trainer.world_size if self.trainer else 1
+    def _parts(self) -> int:
+        """How many ranks split one batch. Each needs two groups, for batch norm."""
+        if not (self.splits_batches and self.trainer and self.trainer.strategy.root_device.type == "cpu"):
+            return 1
+        common, most = math.gcd(self.trainer.world_size, self.batch_size), self.batch_size // 2
+        return max((parts for parts in range(1, min(common, most) + 1) if common % parts == 0), default=1)
+
+    @property
+    def _place_in_step(self) -> int:
+        """Which of the `batches_per_step` this rank trains on."""
+        return self._rank // self._parts
+
+    @cached_property
+    def _control_maps(self) -> Cohort:
+        return control_maps(self._cohorts[TRAINING])
 
     @cached_property
     def _augmentation(self) -> Augmentation:
         return Augmentation(self.transforms)
 
     def _share(self, batches: int) -> int:
-        return math.ceil(batches / self._ranks)
+        return math.ceil(batches / self.batches_per_step)
 
     def _load_through(self, cache: Path) -> None:
         grid = self.grid  # This settles the reader too.
@@ -255,12 +279,20 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         model.check_group_size(self.samples_per_group(len(self.learns_from(self.records, "train"))))
 
     def _served(self, stream: int, number: int) -> Tensor:
-        batch = self.batch(stream, number)
-        augments = stream == TRAINING and self.transforms
-        return self.transformed(batch, self._cohorts[stream].grid, number) if augments else batch
+        def own(maps: Cohort | None = None) -> Tensor:
+            return self.batch(stream, number, maps).chunk(self._parts)[self._rank % self._parts]
+
+        if stream != TRAINING or not self.transforms:
+            return own()
+        batch, rng = own().clone(), np.random.default_rng([self.seed, AUGMENTATION, self._rank, number])
+        maps = own(self._control_maps).flatten(0, 1) if self._augmentation.needs_maps else None
+        images, grid = batch[:, :, : batch.shape[2] - self.place_channels], self._cohorts[stream].grid
+        changed = self._augmentation(images.flatten(0, 1), grid, rng, self.training_cohort.channels, maps)
+        images[:] = changed.reshape_as(images)
+        return batch
 
     def _rng(self, stream: int, number: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, stream, self._rank, number])
+        return np.random.default_rng([self.seed, stream, self._place_in_step, number])
 
     def _loader(self, stream: int) -> DataLoader:
         batches = Dataset(range(2**62), partial(self._served, stream))

@@ -23,7 +23,7 @@ class PatchDataModule(CohortDataModule):
 
     Args:
         patch_size: The side of a patch, in voxels. It is odd, so that a patch has a centre.
-        batch_size: Groups in each step, on each device.
+        batch_size: Groups in each batch.
         group_size: Patches in a group; 2 gives siamese pairs. A co-located group has at most one from each control.
         colocated: Whether a group is one place in different controls, or patches from anywhere.
         cubes: Draw cubes instead of axial squares.
@@ -35,6 +35,8 @@ class PatchDataModule(CohortDataModule):
         >>> next(iter(data.train_dataloader())).shape
         torch.Size([4, 5, 1, 15, 15])
     """
+
+    splits_batches = True
 
     def __init__(
         self,

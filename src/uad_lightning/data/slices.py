@@ -20,7 +20,7 @@ class SliceDataModule(CohortDataModule):
     Only training slices are augmented, each by its own uniform draws. The background stays zero.
 
     Args:
-        batch_size: Slices in each step, on each device.
+        batch_size: Slices in each batch.
         shift: The most that a slice is moved along each axis, by whole voxels, as a share of its side.
         brightness: The most that a channel's mean is raised or lowered, as a share of it.
         contrast: The most that a channel's differences from its mean are stretched or shrunk, as a share of them.
@@ -31,6 +31,8 @@ class SliceDataModule(CohortDataModule):
         >>> data.sample_shape, next(iter(data.train_dataloader())).shape
         ((1, 32, 26), torch.Size([4, 1, 1, 32, 26]))
     """
+
+    splits_batches = True
 
     def __init__(
         self,
@@ -53,17 +55,17 @@ class SliceDataModule(CohortDataModule):
         heights = rng.choice(cohort.common_voxels, self.batch_size) // cohort.coverage[0].size
         return torch.from_numpy(cohort.images[rng.integers(len(cohort), size=self.batch_size), :, heights])[:, None]
 
-    def batch(self, stream: int, number: int) -> Tensor:
-        rng = self._rng(stream, number)
-        batch = self.draw(self._cohorts[stream], rng)
+    def batch(self, stream: int, number: int, maps: Cohort | None = None) -> Tensor:
+        rng, cohort = self._rng(stream, number), self._cohorts[stream]
+        slices = self.draw(maps or cohort, rng)[:, 0].numpy()
         if stream == TRAINING and (self.shift or self.brightness or self.contrast):
-            return torch.from_numpy(self._move(self._relight(batch[:, 0].numpy(), rng), rng))[:, None]
-        return batch
+            changes = rng.uniform(-1, 1, (2, len(slices), cohort.images.shape[1], 1, 1)).astype(np.float32)
+            slices = self._move(slices if maps else self._relight(slices, *changes), rng)
+        return torch.from_numpy(slices)[:, None]
 
-    def _relight(self, slices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _relight(self, slices: np.ndarray, brighter: np.ndarray, steeper: np.ndarray) -> np.ndarray:
         inside = slices.any(axis=1, keepdims=True)
         mean = slices.sum((2, 3), keepdims=True) / inside.sum((2, 3), keepdims=True, dtype=np.float32).clip(min=1)
-        brighter, steeper = rng.uniform(-1, 1, (2, *mean.shape)).astype(np.float32)
         return inside * (slices + self.brightness * brighter * mean + self.contrast * steeper * (slices - mean))
 
     def _move(self, slices: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -64,14 +64,15 @@ class VolumeDataModule(CohortDataModule):
             return self._share(self._training_steps) if self._training_steps else steps
         return min(self._share(self._validation_steps), steps) if self._validation_steps else steps
 
-    def batch(self, stream: int, number: int) -> Tensor:
-        cohort, steps = self._cohorts[stream], self._steps_per_pass(stream)
+    def batch(self, stream: int, number: int, maps: Cohort | None = None) -> Tensor:
+        cohort, steps = maps or self._cohorts[stream], self._steps_per_pass(stream)
         passes, step = divmod(number, steps)
         order = np.arange(len(cohort))
         if stream == TRAINING:
             np.random.default_rng([self.seed, passes]).shuffle(order)
-        order = np.resize(order, max(len(order), MIN_BATCH * self._ranks))
-        images = cohort.images[np.array_split(order, steps * self._ranks)[step * self._ranks + self._rank]]
+        order = np.resize(order, max(len(order), MIN_BATCH * self.batches_per_step))
+        batches = np.array_split(order, steps * self.batches_per_step)
+        images = cohort.images[batches[step * self.batches_per_step + self._place_in_step]]
         if stream == TRAINING and (self.flip or self.max_shift):
             return self.draw(replace(cohort, images=images), self._rng(stream, number))
         return torch.from_numpy(images)[:, None]
@@ -86,5 +87,5 @@ class VolumeDataModule(CohortDataModule):
         return torch.stack([augment(image).as_tensor() for image in torch.from_numpy(cohort.images)])[:, None]
 
     def _steps_per_pass(self, stream: int) -> int:
-        share = len(self._cohorts[stream]) / self._ranks
+        share = len(self._cohorts[stream]) / self.batches_per_step
         return max(min(math.ceil(share / self.batch_size), int(share / MIN_BATCH)), 1)

@@ -1,12 +1,15 @@
 """A network of the user's own, such as one of MONAI's, in the place of ours."""
 
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.foreign import AnyClass
+from uad_lightning.networks.layers import full_precision
 
 OwnNetwork = Annotated[nn.Module | None, AnyClass(nn.Module)]
 
@@ -44,6 +47,27 @@ def check_output(network: nn.Module, given: tuple[int, ...], expected: tuple[int
     if not isinstance(found, Tensor) or found.shape[1:] != expected:
         gives = tuple(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
         raise UserError(f"{rule}, but gives {gives}. Check its channels and strides.")
+
+
+class AnySize(nn.Module):
+    """Runs a network that takes crops of `shape` on whole volumes too, and gives `channels` at each of their voxels.
+
+    Sides are padded to a multiple of the highest power of two that divides the crop's, as the network's strides do.
+    """
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...], channels: int) -> None:
+        super().__init__()
+        self.network, self.multiple = network, max(shape[1:]) & -max(shape[1:])
+        z, y, x = (side + -side % self.multiple for side in shape[1:])
+        for sides in ((z, y, x), (z, y, x + self.multiple)):
+            check_output(network, (shape[0], *sides), (channels, *sides))
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        z, y, x = volumes.shape[2:]
+        padded = functional.pad(volumes, [end for side in (x, y, z) for end in (0, -side % self.multiple)])
+        # The network's coarsest layers may be thinner than `MIN_MIXED_SIDE`.
+        with full_precision(volumes) if volumes.device.type == "cpu" else nullcontext():
+            return self.network(padded)[..., :z, :y, :x]
 
 
 class _Crop(nn.Module):

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-import torch
-
 from uad_lightning.cohort.checks import check_scans, own_reference
 from uad_lightning.cohort.leaks import misplaced_patients
 from uad_lightning.cohort.splits import SUPERVISED_SHARES, by_person
@@ -55,7 +53,7 @@ def check_method(config: Config, records: Sequence[ScanRecord], grid: Grid) -> N
     raise_faults("This config cannot train on this table", faults)
     model.check_group_size(data.samples_per_group(len(controls_in(records, "train"))))
     if data.transforms:
-        data.transformed(torch.full((2, 1, *data.input_shape(grid.colours or channels, grid)), 0.5), grid, 0)
+        data.check_transforms(grid.colours or channels, grid)
     check_trainer(config.trainer)
     model.prepare_data()
 

@@ -26,10 +26,10 @@ def for_several_ranks(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 class SharedSteps(DDPStrategy):
-    """DDP for a fixed budget of samples, which N ranks use up in 1/N as many steps.
+    """DDP for a fixed budget of samples, which is used up in 1/N as many steps if a step takes N batches.
 
-    The learning rate is √N times as large, which is the usual rule for Adam. The optimiser keeps its own rate between
-    steps, so schedules and checkpoints do not depend on N.
+    The learning rate is then √N times as large, which is the usual rule for Adam. The optimiser keeps its own rate
+    between steps, so schedules and checkpoints do not depend on N.
 
     A `replayable` model is not wrapped in `DistributedDataParallel`, whose hooks a CUDA graph would bypass. Such a
     network is small, so its gradients are averaged in one piece after the backward pass.
@@ -56,8 +56,10 @@ class SharedSteps(DDPStrategy):
 
     def optimizer_step(self, optimizer: Optimizer, closure: Callable[[], Any], *others: Any, **options: Any) -> Any:
         rates = [(group, group["lr"]) for group in optimizer.param_groups]
+        assert self.lightning_module is not None
+        batches = self.lightning_module.trainer.datamodule.batches_per_step  # type: ignore[attr-defined]
         for group, rate in rates:
-            group["lr"] = rate * math.sqrt(self.world_size)
+            group["lr"] = rate * math.sqrt(batches)
         try:
             return super().optimizer_step(optimizer, closure, *others, **options)
         finally:

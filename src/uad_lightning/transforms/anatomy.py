@@ -1,22 +1,31 @@
 """What differs between healthy brains, and so must not count as a lesion."""
 
-from dataclasses import dataclass, replace
+from abc import abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from uad_lightning.core.levels import MEDIAN
-from uad_lightning.transforms.crops import FLUID, GREY, WHITE, Crops
+from uad_lightning.core.settings import Share, Weight
+from uad_lightning.transforms.base import Transform
+from uad_lightning.transforms.crops import GREY, WHITE, Crops
 from uad_lightning.transforms.draws import Range, blur, ramp
 
 CENTRAL_MM = 28
-FLUID_LEVELS = {"t1": FLUID, "flair": 0.12, "t2": 1.0, "other": 0.0}
 DEEP_GREY_CENTRE_MM, DEEP_GREY_RADII_MM = (-8.0, 16.0, 0.0), (20.0, 32.0, 32.0)
 
 
+class AnatomyTransform(Transform):
+    """A random change that depends on the tissue and on the place in the brain, whose median must be 0.5."""
+
+    @abstractmethod
+    def __call__(self, images: Tensor, healthy: Crops) -> Tensor:
+        """The changed `images`. They are those of the `healthy` crops, or those with lesions added."""
+
+
 @dataclass(frozen=True)
-class RandDeformation:
+class RandDeformation(AnatomyTransform):
     """Registration errors, larger ventricles and wider cisterns, in one resampling.
 
     Args:
@@ -25,62 +34,74 @@ class RandDeformation:
         central_growth: The range of the share by which the middle of the brain swells, in `growth_prob` of the crops.
         ventricle_growth_mm: The range of how far the walls of the ventricles move out, in as many.
         cistern_growth_mm: The range of how far the brain's surface gives way to fluid here and there, in as many.
+
+    Example:
+        >>> import torch
+        >>> from uad_lightning.transforms.crops import Crops
+        >>> images = torch.full((4, 1, 16, 16, 16), 0.57)
+        >>> images[..., 4:12, 4:12, 9:13] = 0.2  # A ventricle in white matter.
+        >>> grow = RandDeformation(prob=1, growth_prob=1, ventricle_growth_mm=(5, 5))
+        >>> (grow(images, Crops.of(images, (2, 2, 2), ["T1w"])) < 0.4).sum() > 1.5 * (images < 0.4).sum()
+        tensor(True)
     """
 
-    strength: float = 1.0
-    prob: float = 0.8
+    strength: Weight = 1.0
+    prob: Share = 0.8
     error_mm: Range = (0.0, 1.4)
-    growth_prob: float = 0.3
+    growth_prob: Share = 0.3
     central_growth: Range = (0.0, 0.35)
     ventricle_growth_mm: Range = (0.0, 5.0)
     cistern_growth_mm: Range = (0.0, 9.0)
 
-    def __call__(self, crops: Crops, pull: Tensor | float = 0.0) -> Crops:
+    def __call__(self, images: Tensor, healthy: Crops, pull: Tensor | float = 0.0) -> Tensor:
         """`pull` `[n, 3, z, y, x]` is a further displacement, from each voxel to where its tissue came from, in mm."""
-        draws, position = crops.draws, crops.position
+        draws, position = healthy.draws, healthy.position
         warped = self.strength * draws.bernoulli(self.prob)
         error = draws.distort(position, 0.015) + draws.normal(0.8, 3)
         error = error + draws.field(draws.log_uniform(6, 20), 3) * draws.uniform(*self.error_mm)
         central = torch.exp(-position.square().sum(1, keepdim=True) / (2 * CENTRAL_MM**2))
         error = error - position * central * draws.bernoulli(self.growth_prob) * draws.uniform(*self.central_growth)
-        fluid = crops.fluid * (1 - crops.central)
+        fluid = healthy.fluid * (1 - healthy.central)
         patches = ramp(draws.field(draws.log_uniform(10, 25)), 0, 1.2)
-        for space, reach in ((crops.ventricles, self.ventricle_growth_mm), (fluid, self.cistern_growth_mm)):
+        for space, reach in ((healthy.ventricles, self.ventricle_growth_mm), (fluid, self.cistern_growth_mm)):
             # Blurred by σ voxels, a wall has a slope of 0.4/σ at most.
-            inwards = torch.cat(torch.gradient(blur(space, 2.5), dim=(2, 3, 4)), dim=1) * (2.5 / 0.4)
+            inwards = _gradient(blur(space, 2.5)) * (2.5 / 0.4)
             growth = draws.bernoulli(self.growth_prob) * draws.uniform(*reach)
             error = error + inwards * (growth * patches if space is fluid else growth)
-        sources = (draws.points + pull + warped * error) / draws.points[..., -1:, -1:, -1:].clamp(min=1e-3)
-        places = (2 * sources - 1).flip(1).movedim(1, -1)
-        both = torch.cat([crops.images, crops.brain], dim=1)
-        moved = functional.grid_sample(both, places, padding_mode="border", align_corners=True)
-        # Fluid fills the space that the brain leaves.
-        images, left = moved[:, :-1], (1 - moved[:, -1:]) * crops.brain
-        levels = draws.uniform(0.5, 1.4)
-        images = images + left * torch.cat([levels * FLUID_LEVELS[one] for one in crops.contrasts], dim=1)
+        images = healthy.moved(images, pull, warped * error)
         # Sharpening undoes the blur of the interpolation.
         sharpened = images + (images - blur(images, 0.8)) * warped.clamp(max=1) * draws.uniform(0, 0.9)
-        return replace(crops, images=sharpened.clamp(min=0))
+        return sharpened.clamp(min=0)
 
 
 @dataclass(frozen=True)
-class RandAtrophy:
-    """Wider sulci: in `prob` of the crops, voxels near fluid become more like it, by a share in `amount`."""
+class RandAtrophy(AnatomyTransform):
+    """Wider sulci: in `prob` of the crops, voxels near fluid become more like it, by a share in `amount`.
 
-    strength: float = 1.0
-    prob: float = 0.3
+    Example:
+        >>> import torch
+        >>> from uad_lightning.transforms.crops import Crops
+        >>> images = torch.full((4, 1, 16, 16, 16), 0.57)
+        >>> images[..., 4:12, 4:12, 9:13] = 0.2  # A ventricle in white matter.
+        >>> change = RandAtrophy(prob=1)(images, Crops.of(images, (2, 2, 2), ["T1w"])) - images
+        >>> (change[..., 8, 8, 8] < 0).all(), change[..., 8, 8, 0].any()
+        (tensor(True), tensor(False))
+    """
+
+    strength: Weight = 1.0
+    prob: Share = 0.3
     amount: Range = (0.0, 0.9)
 
-    def __call__(self, crops: Crops) -> Crops:
-        draws = crops.draws
+    def __call__(self, images: Tensor, healthy: Crops) -> Tensor:
+        draws = healthy.draws
         amount = self.strength * draws.bernoulli(self.prob) * draws.uniform(*self.amount)
-        loss = amount * (MEDIAN - crops.smooth_anatomy).clamp(min=0) * (crops.anatomy / 0.4).clamp(0, 1.3)
-        changes = [loss if contrast == "t2" else -loss for contrast in crops.contrasts]
-        return replace(crops, images=(crops.images + torch.cat(changes, dim=1)).clamp(min=0))
+        loss = amount * (MEDIAN - healthy.smooth_anatomy).clamp(min=0) * (healthy.anatomy / 0.4).clamp(0, 1.3)
+        changes = [loss if contrast == "t2" else -loss for contrast in healthy.contrasts]
+        return (images + torch.cat(changes, dim=1)).clamp(min=0)
 
 
 @dataclass(frozen=True)
-class RandTissueLevels:
+class RandTissueLevels(AnatomyTransform):
     """What sequences, field strengths and iron change in single tissues. It needs a T1 to tell them apart.
 
     Args:
@@ -90,9 +111,17 @@ class RandTissueLevels:
         stem: The range of what is added in patches near the midline below the ventricles.
         lining: The range of what is added to the walls of the ventricles in FLAIR.
         nuclei: The range of the share of signal that the deep nuclei lose in FLAIR and T2.
+
+    Example:
+        >>> import torch
+        >>> from uad_lightning.transforms.crops import Crops
+        >>> grey = torch.full((2, 1, 16, 16, 16), 0.44)
+        >>> changed = RandTissueLevels(deep_grey=(0.5, 0.5))(grey, Crops.of(grey, (2, 2, 2), ["T1w"]))
+        >>> round(float(changed.min()), 2)
+        0.4
     """
 
-    strength: float = 1.0
+    strength: Weight = 1.0
     deep_grey: Range = (-0.3, 0.9)
     cortex: Range = (-0.07, 0.07)
     tracts: Range = (0.02, 0.16)
@@ -100,21 +129,21 @@ class RandTissueLevels:
     lining: Range = (0.0, 0.4)
     nuclei: Range = (0.0, 0.35)
 
-    def __call__(self, crops: Crops) -> Crops:
-        if "t1" not in crops.contrasts:
-            return crops
-        draws, channels = crops.draws, list(crops.images.split(1, 1))
-        deep = ramp(crops.ellipsoid(DEEP_GREY_CENTRE_MM, DEEP_GREY_RADII_MM), 1.5, 0.6)
-        for index, contrast in enumerate(crops.contrasts):
+    def __call__(self, images: Tensor, healthy: Crops) -> Tensor:
+        if "t1" not in healthy.contrasts:
+            return images
+        draws, channels = healthy.draws, list(images.split(1, 1))
+        deep = ramp(healthy.ellipsoid(DEEP_GREY_CENTRE_MM, DEEP_GREY_RADII_MM), 1.5, 0.6)
+        for index, contrast in enumerate(healthy.contrasts):
             if contrast == "t1":
-                below = (WHITE - channels[index]).clamp(0, 0.08) * (1 - crops.fluid)
+                below = (WHITE - channels[index]).clamp(0, 0.08) * (1 - healthy.fluid)
                 change = -deep * below * draws.uniform(*self.deep_grey)
             elif contrast in ("flair", "t2"):
-                change = self._beside_t1(crops, deep, channels[index], lined=contrast == "flair")
+                change = self._beside_t1(healthy, deep, channels[index], lined=contrast == "flair")
             else:
                 continue
-            channels[index] = channels[index] + self.strength * change * crops.brain
-        return replace(crops, images=torch.cat(channels, dim=1).clamp(min=0))
+            channels[index] = channels[index] + self.strength * change * healthy.brain
+        return torch.cat(channels, dim=1).clamp(min=0)
 
     def _beside_t1(self, crops: Crops, deep: Tensor, image: Tensor, lined: bool) -> Tensor:
         draws, tissue = crops.draws, 1 - crops.fluid
@@ -136,16 +165,24 @@ class RandTissueLevels:
 
 
 @dataclass(frozen=True)
-class RandCoilShading:
+class RandCoilShading(AnatomyTransform):
     """Broad bright patches in a T1, as near the elements of a coil. A polynomial field cannot level them.
 
     Args:
         prob: The share of crops that get them.
         gain: The range of the share by which they are brighter.
         width_mm: The range of their σ.
+
+    Example:
+        >>> import torch
+        >>> from uad_lightning.transforms.crops import Crops
+        >>> images = torch.full((4, 2, 16, 16, 16), 0.5)
+        >>> shaded = RandCoilShading(prob=1)(images, Crops.of(images, (4, 4, 4), ["T1w", "FLAIR"]))
+        >>> (shaded > images).any(dim=(0, 2, 3, 4))
+        tensor([ True, False])
     """
 
-    prob: float = 0.4
+    prob: Share = 0.4
     gain: Range = (0.03, 0.25)
     width_mm: Range = (10.0, 30.0)
 
@@ -158,21 +195,29 @@ class RandCoilShading:
 
 
 @dataclass(frozen=True)
-class RandVessels:
+class RandVessels(AnatomyTransform):
     """Bright curves and patches outside the tissue, as inflow or a contrast agent gives.
 
     Args:
         prob: The share of crops that get vessels, and the share that get sinuses.
         vessel_level: The range of what is added in a vessel.
         sinus_level: The range of what is added in a sinus, or in dura and fat that were left on.
+
+    Example:
+        >>> import torch
+        >>> from uad_lightning.transforms.crops import Crops
+        >>> images = torch.full((4, 1, 16, 16, 16), 0.57)
+        >>> images[..., 4:12, 4:12, 9:13] = 0.2  # A ventricle in white matter.
+        >>> brighter = RandVessels(prob=1)(images, Crops.of(images, (2, 2, 2), ["T1w"])) > images
+        >>> brighter[images < 0.4].any(), brighter[images > 0.4].any()
+        (tensor(True), tensor(False))
     """
 
-    prob: float = 0.3
+    prob: Share = 0.3
     vessel_level: Range = (0.1, 0.8)
     sinus_level: Range = (0.15, 1.0)
 
     def __call__(self, images: Tensor, healthy: Crops) -> Tensor:
-        """`images` are the `healthy` crops' with any lesions, which get no vessels."""
         draws, controls, channels = healthy.draws, healthy.controls, images.shape[1]
         # Two random fields are both zero along curves.
         distance = draws.field(draws.log_uniform(4, 10), 2).square().sum(1, keepdim=True) / draws.uniform(0.005, 0.04)
@@ -189,16 +234,25 @@ class RandVessels:
 
 
 @dataclass(frozen=True)
-class RandRim:
+class RandRim(AnatomyTransform):
     """What brain masks, coils and the skull do to the outer few millimetres.
 
     Args:
         prob: The share of crops whose rim is shaded in patches, and the share whose mask is tight.
         shading: The range of the logarithm of the factor in those patches.
         darkest: The range of the level below which a tight mask cuts voxels away.
+
+    Example:
+        >>> import torch
+        >>> from uad_lightning.transforms.crops import Crops
+        >>> images = torch.zeros(4, 1, 24, 24, 24)
+        >>> images[..., 4:] = 0.5
+        >>> changed = RandRim(prob=1)(images, Crops.of(images, (2, 2, 2))) != images
+        >>> changed[..., 4].any(), changed[..., 12].any()
+        (tensor(True), tensor(False))
     """
 
-    prob: float = 0.3
+    prob: Share = 0.3
     shading: Range = (-0.5, 0.5)
     darkest: Range = (0.15, 0.35)
 
@@ -215,3 +269,9 @@ class RandRim:
             images = torch.cat([images[:, :1], images[:, 1:] * (1 - lost)], dim=1)
         stripped = (interior < draws.uniform(0.6, 0.98)) & (healthy.anatomy_of(images) < draws.uniform(*self.darkest))
         return images * (1 - stripped * draws.bernoulli(self.prob))
+
+
+def _gradient(volumes: Tensor) -> Tensor:
+    """`[n, 3, z, y, x]`, from `[n, 1, z, y, x]`. A single slice has none across it."""
+    axes = (torch.gradient(volumes, dim=axis)[0] if volumes.shape[axis] > 1 else 0 * volumes for axis in (2, 3, 4))
+    return torch.cat(list(axes), dim=1)

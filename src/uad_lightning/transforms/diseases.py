@@ -54,7 +54,7 @@ class RandDiseases:
         radius = draws.log_uniform(*self.radius_mm, 2).amax(1, keepdim=True)
         return Mass.draw(crops, radius, draws.bernoulli(self.mass_prob), swelling)
 
-    def __call__(self, crops: Crops, mass: Mass) -> tuple[Tensor, Tensor]:
+    def paint(self, crops: Crops, mass: Mass) -> tuple[Tensor, Tensor]:
         """The images of `crops`, which `mass` has already deformed, with lesions; and labels `[n, 1, …]` in [0, 1]."""
         # Without the ventricles' share of a voxel, the white matter reaches up to their walls.
         white = ramp(crops.smooth_anatomy + 0.35 * blur(crops.ventricles, 0.8), GREY + 0.03, WHITE - 0.035)

@@ -3,13 +3,15 @@
 They share no code with `uad simulate lesions`, which tests the result.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
 
 from uad_lightning.core.levels import MEDIAN
+from uad_lightning.core.settings import Component, Share
 from uad_lightning.transforms.crops import Crops
 from uad_lightning.transforms.draws import Draws, Range, blur, ramp, soft_step
 
@@ -51,29 +53,50 @@ class Mass:
 
 
 @dataclass(frozen=True)
-class RandLesions:
+class RandLesions(Component):
     """A mass and scattered foci. They are darker or brighter with equal odds, and lie anywhere.
 
     Args:
-        directions: For each channel, the changes that are lesions. Others are made all the same, and are normal.
+        directions: The changes that are lesions: one value, or one for each channel. Others are made too, as normal.
         mass_prob: The share of crops with a mass. A third of those swell, and push the tissue around them aside.
         radius_mm: The range of its radius.
         foci_prob: The share of crops with foci.
         focus_mm: The range of their σ.
+
+    Example:
+        >>> import torch
+        >>> slices = torch.full((8, 1, 32, 32), 0.5)
+        >>> changed, labels = RandLesions()(slices, spacing=(2, 2, 2), channels=["T1w"])
+        >>> labels.shape, labels[(changed - slices).abs() > 0.1].mean() > 0.8
+        (torch.Size([8, 1, 32, 32]), tensor(True))
     """
 
-    directions: tuple[Direction, ...]
-    mass_prob: float = 0.85
+    directions: tuple[Direction, ...] = ("any",)
+    mass_prob: Share = 0.85
     radius_mm: Range = (5.0, 44.0)
-    foci_prob: float = 0.8
+    foci_prob: Share = 0.8
     focus_mm: Range = (2.4, 8.0)
+
+    def __call__(
+        self, images: Tensor, spacing: Sequence[float] = (1.0, 1.0, 1.0), channels: Sequence[str] = ()
+    ) -> tuple[Tensor, Tensor]:
+        """Slices or volumes `[n, channels, *sides]` with lesions, and their labels `[n, 1, *sides]` in [0, 1].
+
+        The brain's median must be 0.5, and the background 0. `spacing` is the voxel size along z, y and x, in mm.
+        The names of the `channels` say in which of them fluid is bright, as in a T2.
+        """
+        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+            crops = Crops.of((images if images.ndim == 5 else images[:, :, None]).float(), spacing, channels)
+            mass = self.place(crops)
+            changed, labels = self.paint(replace(crops, images=crops.moved(crops.images, mass.pull)), mass)
+            return (changed * crops.controls.brain).view_as(images), labels.view(len(images), 1, *images.shape[2:])
 
     def place(self, crops: Crops) -> Mass:
         draws = crops.draws
         swelling = draws.bernoulli(0.3) * draws.uniform(0, 0.65)
         return Mass.draw(crops, draws.log_uniform(*self.radius_mm), draws.bernoulli(self.mass_prob), swelling)
 
-    def __call__(self, crops: Crops, mass: Mass) -> tuple[Tensor, Tensor]:
+    def paint(self, crops: Crops, mass: Mass) -> tuple[Tensor, Tensor]:
         """The images of `crops`, which `mass` has already deformed, with lesions; and labels `[n, 1, …]` in [0, 1]."""
         draws, images, brain, smooth = crops.draws, crops.images, crops.brain, blur(crops.images, 0.8)
         # Real lesions tend to keep to one tissue, so outlines lean towards darker or brighter voxels.
@@ -125,6 +148,7 @@ def _change(images: Tensor, smooth: Tensor, depth: Tensor, size: Tensor, draws: 
 
 def _counted(change: Tensor, directions: tuple[Direction, ...]) -> Tensor:
     """The largest change `[n, 1, …]` that any channel shows in its direction."""
+    directions = directions * change.shape[1] if len(directions) == 1 else directions
     sizes = [
         values.abs() if direction == "any" else (values if direction == "brighter" else -values).clamp(min=0)
         for values, direction in zip(change.split(1, 1), directions, strict=True)

@@ -1,19 +1,20 @@
 """What differs between scanners. Each transform takes images `[n, channels, z, y, x]` whose brain median is 0.5."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from uad_lightning.core.settings import Component, Share, Weight
+from uad_lightning.core.settings import Share, Weight
+from uad_lightning.transforms.base import Transform
 from uad_lightning.transforms.crops import WHITE
 from uad_lightning.transforms.draws import Draws, Range, along_axes, blur
 
 
 @dataclass(frozen=True)
-class ScannerTransform(Component, ABC):
+class ScannerTransform(Transform):
     """A random change to each image of a batch.
 
     Args:

@@ -1,6 +1,6 @@
 """From healthy crops to the segmenter's labelled examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -63,19 +63,22 @@ class Examples:
             anatomy.RandRim(0.3 * (scanners > 0)),
         )
 
-    def __call__(self, crops: Crops) -> tuple[Tensor, Tensor]:
-        """The changed images, and their labels `[n, 1, z, y, x]` in [0, 1]."""
+    def __call__(self, crops: Crops, before: int = 0) -> tuple[Tensor, Tensor]:
+        """The changed images, and their labels `[n, 1, z, y, x]` in [0, 1]. Lower ranks hold `before` crops."""
         count = len(crops.images)
-        diseased = round(self.disease_share * count) if "t1" in crops.contrasts else 0
+        share = self.disease_share if "t1" in crops.contrasts else 0
+        diseased = round(share * (before + count)) - round(share * before)
         parts: list[tuple[RandDiseases | RandLesions, slice]] = [
             (self.diseases, slice(0, diseased)),
             (self.lesions, slice(diseased, count)),
         ]
         placed = [(plant, part, plant.place(crops[part])) for plant, part in parts if part.start < part.stop]
-        healthy = self.deformation(crops, torch.cat([mass.pull for *_, mass in placed]))
+        pull = torch.cat([mass.pull for *_, mass in placed])
+        healthy = replace(crops, images=self.deformation(crops.images, crops, pull))
         for change in self.ageing:
-            healthy = change(healthy)
-        images, labels = map(torch.cat, zip(*(plant(healthy[part], mass) for plant, part, mass in placed), strict=True))
+            healthy = replace(healthy, images=change(healthy.images, healthy))
+        painted = [plant.paint(healthy[part], mass) for plant, part, mass in placed]
+        images, labels = map(torch.cat, zip(*painted, strict=True))
         # Levelling takes a part of a large lesion for a bias field.
         absorbed = blur(images - healthy.images, BIAS_SIGMA_VOXELS) * crops.draws.uniform(
             0, self.absorbed, images.shape[1]

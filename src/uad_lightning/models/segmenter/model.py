@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from uad_lightning.core.channels import channel_contrast, channel_kind
@@ -20,6 +20,7 @@ from uad_lightning.models.cooldown import agreed_progress, cool_down
 from uad_lightning.models.segmenter.examples import Examples
 from uad_lightning.models.segmenter.template import Template
 from uad_lightning.networks.layers import GuardedConv3d, exact_convolutions, full_precision
+from uad_lightning.networks.own import AnySize, OwnNetwork
 from uad_lightning.networks.unet import LightUNet
 from uad_lightning.training.muon import Muon
 from uad_lightning.transforms.crops import ControlMaps, Crops
@@ -56,6 +57,8 @@ class LesionSegmenter(Model):
         coil_shading: The share of crops whose T1 gets broad bright patches. Lesions that look so are then missed.
         dice_weight: The weight of the soft Dice loss beside the cross-entropy.
         learning_rate: Muon's highest step size. It falls a hundredfold over the last 60% of training.
+        network: Your own 3D module in place of that U-Net, such as one of MONAI's. It gets four channels for each of
+            the scan's, and gives one, the log-odds. It must take volumes of any size. The model then has no latents.
 
     Example:
         >>> from pytorch_lightning import Trainer
@@ -84,6 +87,7 @@ class LesionSegmenter(Model):
         coil_shading: Share = 0.0,
         dice_weight: Weight = 0.2,
         learning_rate: Positive = 2.5e-3,
+        network: OwnNetwork = None,
     ) -> None:
         super().__init__(input_shape, learning_rate)
         channels = input_shape[0]
@@ -95,12 +99,15 @@ class LesionSegmenter(Model):
         )
         self.bias_degree, self.standard_contrast, self.dice_weight = bias_degree, standard_contrast, dice_weight
         self.template = Template(channels, voxel_mm)
-        self.network, self.head = LightUNet(4 * channels, widths), GuardedConv3d(widths[0], 1, 1)
-        self.head.weight.data *= 0.1
-
-    @property
-    def latent_size(self) -> int:
-        return self.head.in_channels
+        self.network: nn.Module
+        self.head: nn.Module
+        if network is None:
+            self.network, self.head = LightUNet(4 * channels, widths), GuardedConv3d(widths[0], 1, 1)
+            self.head.weight.data *= 0.1
+            self.latent_size = widths[0]
+        else:
+            self.network, self.head = AnySize(network, (4 * channels, *input_shape[1:]), 1), nn.Identity()
+            self.replayable = False
 
     def start_from(self, cohort: Cohort) -> None:
         measured = [channel_kind(name) in ("pet", "quantitative") for name in cohort.channels]
@@ -130,7 +137,8 @@ class LesionSegmenter(Model):
         position = torch.stack([(index - centre) * size for index, centre, size in axes], dim=1)
         controls = self.template.controls(indices.long())
         with full_precision(batch):
-            images, labels = self.make_examples(Crops(images, controls, position, self._spacing, self._contrasts))
+            crops = Crops(images, controls, position, self._spacing, self._contrasts)
+            images, labels = self.make_examples(crops, self.global_rank * len(batch))
         images, labels, *maps = (torch.cat([v[::2].flip(4), v[1::2]]) for v in (images, labels, *controls))
         return images, ControlMaps(*maps), labels
 
