@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md. Every module here with a `rows` function is a group of rows."""
+"""Prints the tables of docs/reference/performance.md. Every module here with a `rows` function adds rows."""
 
 import argparse
 import inspect

@@ -66,7 +66,7 @@ def line(preset: str, controls: Cohort, scan: Scan, settings: dict[str, Any]) ->
 
 
 def table(subjects: Path | None) -> Iterator[str]:
-    """The lines of the table in docs/performance.md."""
+    """The lines of the table in docs/reference/performance.md."""
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     yield f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n"

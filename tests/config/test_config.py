@@ -1,7 +1,7 @@
-import re
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,8 +106,7 @@ def test_any_override_gives_a_config_or_a_message(overrides):
 
 
 def test_the_manuals_example_works(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
-    config = from_text(tmp_path, re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1], {})
+    config = from_text(tmp_path, *manual.code("reference/runs.md", "yaml"), {})
     assert (config.detectors["default"].build().estimator.nu, config.detectors["ps"].build().samples) == (0.1, 500)
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 import torch
 from phantoms import QUICK, flags, read_rows
@@ -14,8 +15,7 @@ from uad_lightning import UserError
 from uad_lightning.models import JeanZAD, ResNetFeatures, SliceAutoEncoder
 from uad_lightning.runs.weights import bare_checkpoint, read_checkpoint
 
-ROOT = Path(__file__).parents[2]
-ADDITIONS, NETWORK = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.DOTALL)
+ADDITIONS, NETWORK = (manual.files("your-method.md")[name] for name in ("additions.yaml", "network.yaml"))
 BRIEF = QUICK | {"trainer.max_steps": 2, "evaluation.after_training": "none"}
 
 
@@ -148,10 +148,10 @@ def test_a_wrong_output_is_reported_before_training(method, result, message, tab
 
 
 def test_the_example_method_trains_with_train_py_and_compares_with_a_preset(table, run, tmp_path):
-    assert sum(len(path.read_text().splitlines()) for path in ROOT.glob("examples/inpainting.*")) < 60
+    assert sum(len(path.read_text().splitlines()) for path in manual.ROOT.glob("examples/inpainting.*")) < 60
     settings = QUICK | {"data.steps_per_epoch": 60, "model.width": 8, "evaluation.after_training": "test"}
     words = ["--config", "examples/inpainting.yaml", "--trust", "--data.subjects", table, "--out", tmp_path / "new"]
-    subprocess.run([sys.executable, "train.py", *words, *flags(settings)], cwd=ROOT, check=True, timeout=300)
+    subprocess.run([sys.executable, "train.py", *words, *flags(settings)], cwd=manual.ROOT, check=True, timeout=300)
     last = {name: float(value) for name, value in read_rows(tmp_path / "new/metrics.csv")[-1].items()}
     assert last["train/loss"] == pytest.approx(last["train/painting"] + last["train/edges"], rel=1e-5)
     (found,) = (

@@ -1,9 +1,9 @@
 """The models and data modules as a user of Lightning meets them."""
 
-import re
 import shutil
 from pathlib import Path
 
+import manual
 import nibabel as nib
 import numpy as np
 import pytest
@@ -20,7 +20,6 @@ from uad_lightning import UserError, models, networks
 from uad_lightning.data import PatchDataModule, SliceDataModule, VolumeDataModule
 from uad_lightning.training import FitDetectors
 
-MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
 QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu", "logger": False}
 
 
@@ -42,7 +41,7 @@ def assert_same_weights(first, second):
 
 
 def test_the_manuals_examples_train_log_restore_and_make_a_run():
-    plain, with_detectors = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    plain, with_detectors = manual.code("your-method.md", "python")
     exec(plain, names := {})
     assert names["trainer"].global_step == 60
     assert 0 < names["trainer"].logged_metrics["train/loss"] < np.inf

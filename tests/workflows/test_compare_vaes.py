@@ -1,14 +1,12 @@
-import re
 import shutil
-from pathlib import Path
 
+import manual
 import nibabel as nib
 import numpy as np
 import pytest
 from phantoms import read_rows, write_rows
 
 from uad_lightning import UserError, check, compare_vaes, evaluate, predict, resample, simulate_cohort, train
-from uad_lightning.cli import main
 
 QUICK = {"trainer.max_epochs": 2, "tracker.mode": "disabled"}
 SETTINGS = QUICK | {"detectors.absolute": "residual"}
@@ -95,11 +93,8 @@ def test_the_manuals_commands_take_a_caps_folder_through_the_papers_protocol(com
         shutil.copy(path, folder / f"{name}_{entities}_pet.nii.gz")
         people.append({"participant_id": f"sub-{index}", "session_id": "ses-M00", "diagnosis": "CN"})
     write_rows(tmp_path / "cn.tsv", people)
-    manual = (Path(__file__).parents[2] / "docs/vaes.md").read_text(encoding="utf-8")
-    script = re.search(r"```\n(uad index caps.*?)```", manual, re.DOTALL)[1].replace("80 96 80", "20 24 20")
     smaller = "--models iwae --trainer.max_epochs 1 --tracker.mode disabled"
-    for line in script.replace("--trainer.devices 4", smaller).splitlines():
-        assert main(line.split()[1:]) == 0, line
+    manual.follow("reference/protocols.md", instead={"80 96 80": "20 24 20", "--trainer.devices 4": smaller})
     config = (tmp_path / "comparison/runs/iwae/config.yaml").read_text()
     assert all(text in config for text in ("ImportanceWeighting", "learning_rate: 1.0e-05", "intensity: minmax"))
     assert [row["scans"] for row in read_rows(tmp_path / "comparison/table1.tsv")] == ["4", "4"]

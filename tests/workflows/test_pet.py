@@ -1,22 +1,20 @@
 """Whole heads with no T1, built around simulated brains whose true pose and SUVR are known."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
+import manual
 import nibabel as nib
 import numpy as np
 import pytest
 from heads import whole_head
 from hospital import write_dicom
 from nibabel.affines import apply_affine
-from phantoms import QUICK, flags, read_rows, save, write_rows
+from phantoms import read_rows, save, write_rows
 from scipy import ndimage
 
 import uad_lightning
 from uad_lightning import UserError
-from uad_lightning.cli import main
 from uad_lightning.cohort.table import read_table
 from uad_lightning.core.geometry import Grid
 from uad_lightning.io.images import read_volume
@@ -28,7 +26,6 @@ from uad_lightning.simulation import CohortSimulator
 pytest.importorskip("ants")
 pytest.importorskip("deepbet")
 
-PAGE = Path(__file__).parents[2] / "docs/pet.md"
 FRAMES = [(0, 300), (300, 1500), (1800, 600), (2400, 1200)]
 COARSE = {"shape": (64, 64, 47), "size": (4.0, 4.0, 4.0), "noise": 0.05}
 SPOT = (-48, -50, 25)
@@ -170,16 +167,7 @@ def test_the_pages_commands_lead_from_dynamic_pet_to_a_report(simulator, tmp_pat
     head, pose = whole_head(brain_of(simulator, 99, loss=0.5), simulator.grid.affine, 99, **COARSE)
     save_dynamic(tmp_path / "patient_pet.nii.gz", head)
 
-    page = PAGE.read_text(encoding="utf-8")
-    quicker = {
-        "preprocess": ["--voxel-size", "6", "--jobs", "1"],
-        "train": flags(QUICK | {"data.steps_per_epoch": 30, "data.batch_size": 4}),
-    }
-    for line in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
-        _, command, *words = shlex.split(line)
-        assert main([command, *words, *quicker.get(command, [])]) == 0, line
-    for path in re.findall(r"`([\w/]+\.html)`", page):
-        assert Path(path).is_file(), path
+    manual.follow("pet.md", {"preprocess": ["--voxel-size", "6", "--jobs", "1"], "train": manual.budget(30)})
 
     rows = [row for row in read_rows(Path("evaluation/metrics.tsv")) if row["detector"] == "default"]
     assert min(float(row["auroc"]) for row in rows if row["group"] == "patient") > 0.7

@@ -1,7 +1,6 @@
-import re
 import sys
-from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import torch
@@ -12,8 +11,6 @@ from PIL import Image
 import uad_lightning
 from uad_lightning.config.trainer import TrainerSettings
 from uad_lightning.core.errors import TrainingDivergedError, UserError
-
-PAGE = Path(__file__).parents[3] / "docs" / "vaes.md"
 
 
 def part(role, name):
@@ -79,8 +76,7 @@ def test_automatic_precision_follows_the_processor(native, expected, monkeypatch
 
 
 def test_the_eighteenth_variant_of_the_docs(tmp_path, monkeypatch, request):
-    section = PAGE.read_text(encoding="utf-8").partition("## Adding a variant")[2]
-    code, config = (re.search(f"```{kind}\n(.*?)```", section, re.DOTALL)[1] for kind in ("python", "yaml"))
+    code, config = (manual.files("your-method.md")[name] for name in ("dip.py", "dip.yaml"))
     assert len((code + config).splitlines()) < 50
     (tmp_path / "dip.py").write_text(code, encoding="utf-8")
     (tmp_path / "dip.yaml").write_text(config, encoding="utf-8")

@@ -1,22 +1,14 @@
-import re
-import shlex
 from pathlib import Path
 
+import manual
 import nibabel as nib
 import numpy as np
 import pytest
-from phantoms import QUICK, flags, read_rows, write_rows
+from phantoms import read_rows, write_rows
 from scipy.spatial.transform import Rotation
 
 from uad_lightning import UserError, predict
-from uad_lightning.cli import main
 from uad_lightning.simulation import CohortSimulator
-
-TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
-QUICKER = {
-    "preprocess": ["--voxel-size", "6"],
-    "train": flags(QUICK | {"data.steps_per_epoch": 25, "data.batch_size": 4}),
-}
 
 
 def save_raw(path, image, simulator, seed):
@@ -27,7 +19,7 @@ def save_raw(path, image, simulator, seed):
     nib.save(nib.Nifti1Image(image, pose @ simulator.grid.affine), path)
 
 
-def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path, monkeypatch):
+def test_the_pages_commands_lead_to_a_map_in_the_patients_own_space(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     simulator, people = CohortSimulator(["t1"], voxel_size=5), []
     for index in range(12):
@@ -40,10 +32,8 @@ def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path
     image[lesion] *= 1.8
     save_raw(tmp_path / "new_patient_T1w.nii.gz", image, simulator, 99)
 
-    blocks = re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(encoding="utf-8"), re.DOTALL)
-    for line in "".join(blocks).splitlines():
-        _, command, *words = shlex.split(line)
-        assert main([command, *words, *QUICKER.get(command, [])]) == 0, line
+    manual.follow("your-cohort.md", {"preprocess": ["--voxel-size", "6"], "train": manual.budget(25)})
+    assert list(Path("run/evaluation/maps/smooth").iterdir())
 
     given, found = nib.load("new_patient_T1w.nii.gz"), nib.load("results/maps/default/new_patient_T1w_anomaly.nii.gz")
     np.testing.assert_allclose(found.affine, given.affine, atol=1e-4)
@@ -57,7 +47,6 @@ def test_the_tutorials_commands_lead_to_a_map_in_the_patients_own_space(tmp_path
         if row["detector"] == "default"
     ]
     assert np.linalg.norm(peaks - centre, axis=1).min() < 20
-    assert Path("results/reports/new_patient_T1w.html").exists()
 
     nib.save(given.slicer[:24], "cut.nii.gz")
     predict("run", "cut.nii.gz", out="results", register=True)
