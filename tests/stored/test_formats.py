@@ -29,10 +29,11 @@ SCANS = [STORED / "scans" / f"{name}.nii.gz" for name in ("patient", "control")]
 
 
 def assert_same_rows(found, stored):
-    """Columns that came later are left out."""
+    """Columns that came later are left out, as are those that took any cluster that touched a lesion as true."""
     for new, old in zip(read_rows(found), read_rows(stored), strict=True):
-        for name, value in old.items():
-            assert new[name] == value or float(new[name]) == pytest.approx(float(value), rel=1e-3, abs=1e-5), name
+        for name in old.keys() - {"lesion_precision", "false_clusters"}:
+            expected = old[name]
+            assert new[name] == expected or float(new[name]) == pytest.approx(float(expected), rel=1e-3, abs=1e-5), name
 
 
 def assert_same_results(found, stored):

@@ -64,8 +64,8 @@ def resolve(hint: Any, raw: Any, where: str = "", trust: bool = False) -> Any:
     if get_origin(hint) is dict:
         items = _section(raw, where).items()
         return {name: resolve(get_args(hint)[1], value, f"{where}.{name}", trust) for name, value in items}
-    if isinstance(hint, type) and is_dataclass(hint):
-        return _resolve_dataclass(hint, _section(raw, where), where, trust)
+    if isinstance(options[0], type) and is_dataclass(options[0]) and options[1:] in ((), (NoneType,)):
+        return _resolve_dataclass(options[0], _section(raw, where), where, trust)
     return _resolve_value(hint, raw, where)
 
 

@@ -22,6 +22,8 @@ DETECTORS, STUDIES = PRESETS / "detectors", PRESETS / "studies"
 PATH_SETTINGS = ("subjects", "cache_dir")
 MODEL_PATH_SETTINGS = ("weights_file",)
 SECTIONS = ("model", "data", "detectors", "trainer")
+COHORT_SECTIONS = ("cohorts", "raw_cohorts")
+"""In a study, each holds the paths of tables."""
 MAX_CONFIG_BYTES, MAX_NODES, MAX_DEPTH = 2**20, 20_000, 40
 _NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 """What YAML's escapes can make, but no file name or message can hold. The gap is for a path's undecodable bytes."""
@@ -157,6 +159,8 @@ def settle(tree: Tree, folder: Path) -> Tree:
         for name in names:
             if isinstance(section.get(name), str | Path) and section[name] not in NULLS:
                 section[name] = _locate(section[name], folder)
+    for tables in (tree[name] for name in COHORT_SECTIONS if isinstance(tree.get(name), dict)):
+        tables |= {name: _locate(path, folder) for name, path in tables.items() if isinstance(path, str | Path)}
     for name, entry in detectors.items():
         if isinstance(entry, str) and entry not in NULLS:
             detectors[name] = load(entry if entry in preset_files(DETECTORS) else _locate(entry, folder), DETECTORS)

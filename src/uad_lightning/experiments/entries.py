@@ -10,7 +10,7 @@ from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.io.delimited import is_missing
 from uad_lightning.io.files import digest, read_json
 from uad_lightning.io.pretrained import locate_run
-from uad_lightning.io.stored import DETECTOR_FOLDER, EVALUATION_FOLDERS, IDENTITY, MANIFEST, TRIVIAL_BASELINES
+from uad_lightning.io.stored import BY_SCAN, DETECTOR_FOLDER, EVALUATION_FOLDERS, IDENTITY, MANIFEST, TRIVIAL_BASELINES
 from uad_lightning.scoring.evaluations import Evaluation, is_evaluated, read_cells
 
 STUDY, EVALUATION, FINISHED = "runs.tsv", EVALUATION_FOLDERS["test"], "finished"
@@ -48,13 +48,21 @@ class Entry:
         return [one for folds in self.runs.values() for one in folds]
 
 
-def find_trials(paths: Sequence[Path]) -> list[Trial]:
-    """The runs in study, run and evaluation folders. One that is named twice counts once."""
+def cohort_folder(name: str | None) -> str:
+    """Where in each run a study keeps the evaluation of one of its further cohorts, or else of its test split."""
+    return f"cohorts/{name}" if name else EVALUATION
+
+
+def find_trials(paths: Sequence[Path], cohort: str | None = None) -> list[Trial]:
+    """The runs in study, run and evaluation folders. One that is named twice counts once.
+
+    Of a study's runs, the evaluations are those of its further `cohort`, if one is named.
+    """
     studies, loose, faults = [], [], []
     for path in {path.resolve(): path for path in paths}.values():
         try:
             if (path / STUDY).is_file():
-                studies.append((path, list(_study(path))))
+                studies.append((path, list(_study(path, cohort))))
             else:
                 loose.append(_loose(path))
         except UserError as error:
@@ -97,14 +105,16 @@ def line_up(trials: Sequence[Trial]) -> tuple[list[Entry], list[Entry]]:
     return [row if row.is_baseline else replace(row, name=next(own_names)) for row in rows], copies
 
 
-def _study(path: Path) -> Iterator[Trial]:
+def _study(path: Path, cohort: str | None) -> Iterator[Trial]:
     for row in read_cells(path / STUDY, "method", "seed", "status", "folder"):
         folder = path / row["folder"]
         # The table is out of date once its command has left, as with --no-wait.
         status = FINISHED if _is_trained(folder) else row["status"]
-        folder = folder if (folder / IDENTITY).is_file() else folder / EVALUATION
+        folder = folder if (folder / IDENTITY).is_file() else folder / cohort_folder(cohort)
         trial = Trial(row["method"], None if is_missing(row["seed"]) else row["seed"], row.get("fold"), status, folder)
-        if status == FINISHED and is_evaluated(folder):
+        if status == FINISHED and is_evaluated(folder) and not read_cells(folder / BY_SCAN, "participant_id"):
+            yield replace(trial, status="no scan scored")
+        elif status == FINISHED and is_evaluated(folder):
             yield replace(trial, evaluation=Evaluation.open(folder))
         else:
             yield replace(trial, status="missing" if status == FINISHED else status)

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.findings import Basis, Verdict
-from uad_lightning.core.geometry import Grid, Region
+from uad_lightning.core.geometry import Grid, Region, voxel_mm3
 from uad_lightning.core.records import Scan
 from uad_lightning.core.settings import Count, PositiveShare, Share, Weight
 from uad_lightning.postprocess.calibration import Calibration, Measure, control_levels
-from uad_lightning.postprocess.clusters import merge, rank, voxel_mm3
+from uad_lightning.postprocess.clusters import merge, rank
 from uad_lightning.postprocess.components import Voxels, level_for_count
 from uad_lightning.postprocess.extent import Extent, Profile
 from uad_lightning.postprocess.fluid import parenchyma

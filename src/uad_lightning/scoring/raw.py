@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from uad_lightning.registration.outlines import move_outlines
 from uad_lightning.registration.outputs import image_paths, placed_in
 from uad_lightning.registration.quality import SIMILARITY_GUIDE
 from uad_lightning.registration.sampling import Image, follow
+from uad_lightning.registration.shared import register_once
 from uad_lightning.runs.folder import Run
 from uad_lightning.scoring.evaluator import Examination
 from uad_lightning.scoring.gaps import as_acquired, gap_notes, read_filled
@@ -39,7 +41,7 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Ex
     run, work = scorer.run, (folder.path / WORK).absolute()
     work.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=DRAFT, dir=work) as scratch, naming_originals(record, Path(scratch)):
-        registration, scan, tissue, faults = register_to(run, record, Path(scratch))
+        registration, scan, tissue, faults = register_to(run, record, Path(scratch), scorer.registrations)
         findings = scorer.find(scan, tissue)
         scored = _mask_to_native(as_acquired(scan).mask, registration)
         native, brain = _native_scan(run.reader.in_any_unit, record, registration, scored)
@@ -60,13 +62,24 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Ex
     return Examination(result, labels, sided, np.where(labels.lesion, scored, brain) if labels else brain, note)
 
 
-def register_to(run: Run, record: ScanRecord, scratch: Path) -> tuple[Registration, Scan, np.ndarray | None, list[str]]:
+def register_to(
+    run: Run, record: ScanRecord, scratch: Path, shared: Path | None = None
+) -> tuple[Registration, Scan, np.ndarray | None, list[str]]:
     """The registration, the scan and tissue map that the run can score, and how the scan is unlike the controls.
 
-    Unless the run allows it, such a scan is refused.
+    Unless the run allows it, such a scan is refused. Runs that have the same training controls and recipe register
+    a scan only once if they are given one `shared` folder.
     """
     reference, channel = run.reference, anchor_channel(run.channels)
-    registration = register_scan(record, reference.mean(channel), reference.mask, run.recipe, scratch, channel)
+    register = partial(
+        register_scan, record, reference.mean(channel), reference.mask, run.recipe, target_channel=channel
+    )
+    if shared:
+        registration = register_once(
+            shared, record, [run.manifest["controls"]["train"], run.recipe.to_json()], register
+        )
+    else:
+        registration = register(scratch)
     remedy = "" if run.config.evaluation.allow_unlike else INSPECT
     whole = run.reader.whole.scan(registration.record)
     faults = reference.faults(record, whole, remedy, registration.acquired)

@@ -110,6 +110,9 @@ class Mapper:
 class Scorer:
     """A model with the detectors that `folder` holds for it. A scan's findings depend on nothing else."""
 
+    registrations: Path | None = None
+    """A folder in which it shares the registrations of raw scans with other runs."""
+
     def __init__(self, run: Run, weights: Weights, folder: Path, trust: bool) -> None:
         self.run, self.weights = run, weights
         self.channels = run.channels

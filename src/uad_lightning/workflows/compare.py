@@ -8,7 +8,7 @@ from uad_lightning.experiments.compare.cautions import cautions
 from uad_lightning.experiments.compare.maps import Evidence, gather
 from uad_lightning.experiments.compare.report import OUTPUTS, write_comparison
 from uad_lightning.experiments.compare.tables import MEASURES, Comparison
-from uad_lightning.experiments.entries import find_trials, line_up
+from uad_lightning.experiments.entries import cohort_folder, find_trials, line_up
 from uad_lightning.experiments.pairing import require_paired
 from uad_lightning.io.outputs import OutputFolder
 from uad_lightning.io.progress import log
@@ -24,6 +24,7 @@ def compare(
     reference: str | None = None,
     show: Sequence[str] | None = None,
     maps: bool = True,
+    cohort: str | None = None,
 ) -> Path:
     """Compare evaluated runs, with tables, intervals, tests, curves and maps. Returns the page that shows them.
 
@@ -34,13 +35,18 @@ def compare(
         reference: The name of a row. Only the pairs with it are tested, so the correction costs less.
         show: The scans whose maps are shown. By default three, with a high, a middle and a low lesion load.
         maps: Read the images, for the curves and the maps. The tables do not need them.
+        cohort: The name of one of a study's further cohorts, to compare on in place of its test split.
     """
     paths = [Path(path) for path in ([runs] if isinstance(runs, str | Path) else runs)]
     if not paths:
         raise UserError("There is nothing to compare. Give the folders of runs, evaluations or a study.")
     outputs = OutputFolder(Path(out) / "comparison.json", OUTPUTS)
     outputs.check_unedited()
-    trials = find_trials(paths)
+    trials = find_trials(paths, cohort)
+    if cohort and not any(trial.folder.match(cohort_folder(cohort)) and trial.folder.is_dir() for trial in trials):
+        raise UserError(
+            f"No study here has scored a cohort called {cohort}. Give a name from its cohorts or raw_cohorts."
+        )
     require_paired(trials)
     entries, baseline_copies = line_up(trials)
     comparison = Comparison(entries, reference)

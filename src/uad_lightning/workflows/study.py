@@ -7,6 +7,7 @@ from uad_lightning.config.run import Overrides
 from uad_lightning.core.errors import UserError
 from uad_lightning.experiments.study.folder import COMPARISON, TABLE, StudyFolder
 from uad_lightning.experiments.study.plan import load_plan
+from uad_lightning.experiments.study.results import write_results
 from uad_lightning.experiments.study.running import refuse_slurm_settings, run_study
 from uad_lightning.io.progress import log
 from uad_lightning.workflows.compare import compare
@@ -29,6 +30,8 @@ def study(
     wait: bool = True,
     start: bool = True,
     trust: bool = False,
+    methods: Sequence[str] = (),
+    threads: int | None = None,
 ) -> Path:
     """Train and test each method with each seed and fold on one split, compare them, and return the study folder.
 
@@ -45,16 +48,18 @@ def study(
         wait: Stay until the submitted runs end.
         start: Without it, the study is checked and `runs.tsv` brought up to date, but no run is started.
         trust: Allow class paths from outside this package, whose code is then run.
+        methods: Run and compare only these, in this order. The others' runs stay in the folder.
+        threads: For each run on this machine. By default, the runs that go at once share the cores.
 
     Raises:
         RunsFailedError: Once the other runs are done and compared.
     """
     given = {"data.subjects": subjects, "seeds": seeds}
-    plan = load_plan(source, {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}, trust)
+    plan = load_plan(source, {**(overrides or {}), **{k: v for k, v in given.items() if v is not None}}, trust, methods)
     if start and not slurm:
         refuse_slurm_settings(plan, overrides or {})
     folder = StudyFolder(Path(out), plan)
-    with run_study(folder, trust, jobs, slurm, wait, start) as has_ended:
+    with run_study(folder, trust, jobs, slurm, wait, start, threads) as has_ended:
         if has_ended:
             _compare(folder)
     return Path(out)
@@ -62,14 +67,18 @@ def study(
 
 def _compare(folder: StudyFolder) -> None:
     """Compare the finished runs, and raise for the others."""
-    counts = folder.counts()
+    counts, design = folder.counts(), folder.plan.design
     failures = (
         f"{counts['failed']} of {counts.total()} runs failed. {folder.path / TABLE} gives each one's cause and log. "
         "Repeat the command to try them again."
     )
     try:
         if counts["finished"]:
-            log.info("The comparison is in %s", compare([folder.path], out=folder.path / COMPARISON))
+            if design.benchmark:
+                log.info("The results are in %s", write_results(folder, design.benchmark))
+            for name in (None, *design.tables):
+                out = folder.path / (f"{COMPARISON}-{name}" if name else COMPARISON)
+                log.info("The comparison is in %s", compare([folder.path], out, cohort=name))
     except UserError as error:
         if not counts["failed"]:
             raise

@@ -176,7 +176,7 @@ class Comparison:
                 for row in self.entries:
                     leads = (*about.values(), row.name) in leading
                     verdict = {"best": leads and row.name in best, "leading": leads}
-                    lines.append(about | _names(row) | self._estimate(row, metric, stratum) | verdict)
+                    lines.append(about | _names(row) | self.estimate(row, metric, stratum) | verdict)
                 if not math.isnan(chance := self.chance(metric, stratum)):
                     lines.append(about | {"name": CHANCE, "mean": chance})
         return lines + self._pooled()
@@ -203,7 +203,8 @@ class Comparison:
                 lines.append(about | {"name": CHANCE, "mean": _chance(metric, shares)})
         return lines
 
-    def _estimate(self, row: Entry, metric: str, stratum: Stratum) -> Row:
+    def estimate(self, row: Entry, metric: str, stratum: Stratum = OVERALL) -> Row:
+        """The mean over participants, with its spread and interval."""
         measure, values = MEASURES[metric], self.values(row, metric, stratum)
         interval = (statistics.share_interval if measure.share else statistics.bootstrap_interval)(values, LEVEL)
         low, high = np.clip(interval, measure.lowest, measure.highest).tolist()

@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,9 @@ from uad_lightning.config.schema import dump
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord, Split
+from uad_lightning.core.wording import using_trained_run
+from uad_lightning.experiments.entries import EVALUATION, cohort_folder
+from uad_lightning.experiments.study.cohorts import Scoring, Timings, check_cohort_table, files_key
 from uad_lightning.experiments.study.plan import Plan, PlannedRun
 from uad_lightning.io.files import digest, read_json, write_json
 from uad_lightning.io.outputs import OutputFolder
@@ -23,10 +27,12 @@ from uad_lightning.io.progress import log
 from uad_lightning.io.stored import read_versioned
 from uad_lightning.io.tsv import write_tsv
 from uad_lightning.runs.folder import CONFIG, MANIFEST, SUBJECTS, Run
+from uad_lightning.scoring.evaluations import is_evaluated
 
 Status = Literal["pending", "queued", "running", "interrupted", "failed", "finished"]
 
 IDENTITY, TABLE, COMPARISON, TASKS, CACHE = "study.json", "runs.tsv", "comparison", ".tasks", ".cache"
+RESULTS, REGISTERED = "results.md", "registered"
 STUDY_FORMAT = 1
 """The format of the study's own files. Each of its runs states its own."""
 START = "Starting the run"
@@ -45,11 +51,12 @@ class Attempt:
     place: str | None = None
 
 
-def read_task(study: Path, key: str, trust: bool) -> tuple[Config, Grid | None, Path, str | None]:
-    """A run's config, the grid of its scans if the study has checked them, its folder, and its further table."""
+def read_task(study: Path, key: str, trust: bool) -> tuple[Config, Grid | None, Path, list[Scoring]]:
+    """A run's config, the grid of its scans if the study has checked them, its folder, and what it is to score."""
     task = read_json(study / TASKS / f"{key}.json")
     grid = Grid.from_json(task["grid"]) if task["grid"] else None
-    return resolve_config(task["config"], None, trust), grid, study / "runs" / key, task.get("evaluate")
+    scorings = [Scoring(**one) for one in task.get("scorings", [])]
+    return resolve_config(task["config"], None, trust), grid, study / "runs" / key, scorings
 
 
 class StudyFolder:
@@ -57,14 +64,27 @@ class StudyFolder:
 
     split_table = SUBJECTS
     remedy_for_change = "Undo the change, give the changed method a new name, or delete the run to train it anew."
-    own_names: tuple[str, ...] = (TABLE, SUBJECTS, COMPARISON, TASKS, CACHE, "runs", "logs", "folds", "slurm")
+    own_names: tuple[str, ...] = (
+        TABLE,
+        SUBJECTS,
+        COMPARISON,
+        TASKS,
+        CACHE,
+        "runs",
+        "logs",
+        "folds",
+        "slurm",
+        REGISTERED,
+    )
 
     def __init__(self, path: Path, plan: Plan) -> None:
         self.path, self.plan = path.absolute(), plan
         self._outputs = OutputFolder(self.path / IDENTITY, self.own_names)
         self.attempts: dict[str, Attempt] = {}
         self._tables: dict[Any, list[ScanRecord]] = {}
+        self._cohorts: dict[Any, tuple[list[ScanRecord], str]] = {}
         self._finished: set[str] = set()
+        self._runs = {run.key: run for run in plan.runs}
 
     def log(self, key: str) -> Path:
         return self.path / "logs" / f"{key}.log"
@@ -88,12 +108,38 @@ class StudyFolder:
             return "finished"
         return self.attempts.get(key, Attempt()).status
 
-    def is_finished(self, key: str) -> bool:
+    def is_trained(self, key: str) -> bool:
         return self.has_begun(key) and read_versioned(self.path / "runs" / key / MANIFEST)["finished"]
 
-    def further_table(self) -> Path | None:
-        """A table on which each run is evaluated after its training, if there is one besides the study's own."""
-        return None
+    def is_finished(self, key: str) -> bool:
+        """Whether the run is trained, and has been through its `scorings`, even if it had to refuse some scans."""
+        if not self.is_trained(key):
+            return False
+        run = self.path / "runs" / key
+        scored, wanted = Timings.read(run).scored, self.scorings(self._runs[key]) if key in self._runs else []
+        return all(scored.get(one.folder) == one.key and is_evaluated(run / one.folder) for one in wanted)
+
+    def scorings(self, run: PlannedRun) -> list[Scoring]:
+        """What a run scores once it is trained. Outside a benchmark, training itself scores the test split."""
+        design = self.plan.design
+        pages = design.benchmark is None or design.benchmark.pages
+        found = [Scoring(str(self._table(run.fold)), EVALUATION, str(pages), pages=pages)] if design.benchmark else []
+        for name, table in design.tables.items():
+            shared = str(self.path / REGISTERED) if name in design.raw_cohorts else None
+            key = digest([self._cohort(run, table)[1], bool(shared), pages])
+            found.append(Scoring(str(table), cohort_folder(name), key, shared, pages))
+        return found
+
+    def check_cohorts(self, runs: Sequence[PlannedRun]) -> None:
+        """Read the further cohorts' files, once for each way in which `runs` read them."""
+        for run in {(tuple(self._read(run)[0].channels), run.fold): run for run in runs}.values():
+            used = [record for record in self.records(run) if record.split != "test"]
+            for table in self.plan.design.tables.values():
+                check_cohort_table(table, self._cohort(run, table)[0], used, run.config.data.build().reader)
+
+    def controls_by_split(self) -> Counter[str | None]:
+        """In the first run."""
+        return Counter(record.split for record in self.records(self.plan.runs[0]) if record.group == "control")
 
     def counts(self) -> Counter[Status]:
         return Counter(self.status(run.key) for run in self.plan.runs)
@@ -156,8 +202,7 @@ class StudyFolder:
     def write_task(self, run: PlannedRun, grid: Grid | None) -> None:
         self.log(run.key).parent.mkdir(parents=True, exist_ok=True)
         task = {"config": dump(self.config(run)), "grid": grid.to_json() if grid else None}
-        task |= {"evaluate": str(table)} if (table := self.further_table()) else {}
-        write_json(self.path / TASKS / f"{run.key}.json", task)
+        write_json(self.path / TASKS / f"{run.key}.json", task | {"scorings": list(map(asdict, self.scorings(run)))})
 
     def task_differs(self, run: PlannedRun) -> bool:
         return digest(read_json(self.path / TASKS / f"{run.key}.json")["config"]) != digest(dump(self.config(run)))
@@ -201,6 +246,17 @@ class StudyFolder:
         if channels not in self._tables:
             self._tables[channels] = read_table(self.plan.table, channels)
         return self._tables[channels]
+
+    def _cohort(self, run: PlannedRun, table: Path) -> tuple[list[ScanRecord], str]:
+        """The rows of a further table that the run scores, and their `files_key`."""
+        channels = tuple(self._read(run)[0].channels)
+        if (table, channels) not in self._cohorts:
+            with using_trained_run():
+                records = [record for record in read_table(table, channels) if record.split in ("test", None)]
+            if not records:
+                raise UserError(f"{table} has no row in the test split. Remove its split column to score every row.")
+            self._cohorts[table, channels] = records, files_key(records)
+        return self._cohorts[table, channels]
 
     def _with_splits(self, records: list[ScanRecord], fold: int | None) -> list[ScanRecord]:
         return [replace(record, split=split) for record, split in zip(records, self._splits[fold], strict=True)]

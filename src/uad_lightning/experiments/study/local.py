@@ -28,23 +28,27 @@ from uad_lightning.processes.threads import thread_count
 
 WORKER = (sys.executable, "-m", "uad_lightning.cli.worker")
 """Followed by a study folder and a run's key, it does that run. Alone, it is a slot's server."""
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-def slot_environments(trainers: Sequence[TrainerSettings], jobs: int) -> list[dict[str, str]]:
-    """The variables that give each of `jobs` slots its share of the cores and GPUs. Raises if a run lacks devices."""
+def slot_environments(
+    trainers: Sequence[TrainerSettings], jobs: int, threads: int | None = None
+) -> list[dict[str, str]]:
+    """The variables that give each of `jobs` slots its share of the GPUs, and `threads` or its share of the cores.
+
+    Raises if a run lacks devices.
+    """
     if any(trainer.num_nodes > 1 for trainer in trainers):
         raise UserError("trainer.num_nodes is above 1, which needs a cluster. Add --slurm, or set it to 1.")
     for trainer in trainers:
         trainer.hardware(try_gpu=False)
     if (jobs := min(jobs, len(trainers))) <= 1:
-        return [{}] * jobs
+        return [dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}] * jobs
     if any(isinstance(trainer.devices, list) for trainer in trainers):
         raise UserError("trainer.devices lists GPUs, but --jobs shares them out. Give a number of devices instead.")
     width = max(trainer.devices if isinstance(trainer.devices, int) else 1 for trainer in trainers)
-    threads = str(max(1, thread_count() // (jobs * width)))
-    slots = [
-        dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads) for _ in range(jobs)
-    ]
+    threads = threads or max(1, thread_count() // (jobs * width))
+    slots = [dict.fromkeys(THREAD_VARIABLES, str(threads)) for _ in range(jobs)]
     if found := torch.cuda.device_count():
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         names, each = visible.split(",") if visible else list(map(str, range(found))), max(width, found // jobs)

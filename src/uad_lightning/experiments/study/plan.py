@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,26 @@ METHODS_FORM = "Write a list, such as 'methods: [sae, {name: compactor, extends:
 
 
 @dataclass(frozen=True)
+class Benchmark:
+    """What a study that writes `results.md` says there, in Markdown.
+
+    Args:
+        text: What comes first, such as where the data are from.
+        test_cohort: The name of the test split of the study's own table.
+        published: Others' figures, each under the name of the cohort that it is a guide to.
+        sources: What comes last.
+        pages: Write a page for each scan and method too.
+    """
+
+    title: str = "Results"
+    text: str = ""
+    test_cohort: str = "Test split"
+    published: dict[str, str] = field(default_factory=dict)
+    sources: str = ""
+    pages: bool = False
+
+
+@dataclass(frozen=True)
 class Design:
     """What a study's methods share besides their settings.
 
@@ -40,6 +61,9 @@ class Design:
         split_seed: Chooses the split, or the folds.
         shares: The controls' proportions in the splits, as for `uad split`.
         patient_shares: The patients' proportions in train, val and test, for the supervised classifiers.
+        cohorts: Further tables that every run scores, by name. Their scans are prepared as the study's own are.
+        raw_cohorts: The same for raw scans. Each is registered once, and measured in its own space.
+        benchmark: With this section, the study also times its runs' scoring, and writes `results.md`.
     """
 
     name: str
@@ -48,6 +72,22 @@ class Design:
     split_seed: Seed = 0
     shares: tuple[Weight, ...] | None = None
     patient_shares: tuple[Weight, ...] | None = None
+    cohorts: dict[str, Path] = field(default_factory=dict)
+    raw_cohorts: dict[str, Path] = field(default_factory=dict)
+    benchmark: Benchmark | None = None
+
+    def __post_init__(self) -> None:
+        names = [name.lower() for name in (*self.cohorts, *self.raw_cohorts)]
+        for name in names:
+            if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name) or names.count(name) > 1:
+                raise UserError(
+                    f"The cohort {name!r} becomes a folder. Give each a name of its own, of up to 64 letters, digits, "
+                    "- and _."
+                )
+
+    @property
+    def tables(self) -> dict[str, Path]:
+        return self.cohorts | self.raw_cohorts
 
 
 @dataclass(frozen=True)
@@ -63,25 +103,28 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Plan:
-    """A study's runs, in the order that gives every method a result soonest."""
+    """A study's runs, in the order that gives every method a result soonest. `only` names a chosen subset."""
 
     design: Design
     table: Path
     runs: list[PlannedRun]
+    only: Sequence[str] = ()
 
 
-def load_plan(source: str | Path, overrides: Overrides, trust: bool) -> Plan:
-    """The plan of a shipped study or a YAML file. Every method's config is checked, and their faults come together."""
+def load_plan(source: str | Path, overrides: Overrides, trust: bool, only: Sequence[str] = ()) -> Plan:
+    """The plan of a shipped study or a YAML file, or of `only` some of its methods. Their faults come together."""
     tree, given = sources.load(source, sources.STUDIES), sources.nest(overrides)
     path = sources.preset_files(sources.STUDIES).get(str(source)) or Path(source).expanduser().resolve()
-    own = [field.name for field in fields(Design)]
+    own = [one.name for one in fields(Design)]
     _check_names(tree, [*own, "methods"])
-    chosen = {name: layer.pop(name) for layer in (tree, given) for name in own if name in layer}
+    in_file, in_flags = ({name: layer.pop(name) for name in own if name in layer} for layer in (tree, given))
+    chosen = sources.merge(in_file, sources.settle(in_flags, Path.cwd()))
     design, entries = _design({"name": path.stem} | chosen), tree.pop("methods", None)
     if not isinstance(entries, list) or not entries:
         raise UserError(f"{path} lists no methods. {METHODS_FORM}")
 
-    described = [_describe(entry, tree, path.parent) for entry in entries]
+    named = _only([_named(entry, path.parent) for entry in entries], only)
+    described = [(name, *_describe(preset, settings, tree, path.parent)) for name, preset, settings in named]
     methods = sum(math.prod(map(len, grid.values())) for _, _, grid in described)
     if (count := methods * len(design.seeds) * (design.folds or 1)) > MAX_RUNS:
         raise UserError(
@@ -93,7 +136,7 @@ def load_plan(source: str | Path, overrides: Overrides, trust: bool) -> Plan:
     given = sources.settle(_free(given), Path.cwd())
     variants = [variant for method in described for variant in _variants(*method, path.parent)]
     raise_faults(path, _name_faults([name for name, _ in variants]))
-    configs = _resolve({name: sources.merge(settings, given) for name, settings in variants}, path, trust)
+    configs = _resolve({name: sources.merge(settings, given) for name, settings in variants}, path, design, trust)
     tables = {config.data.settings["subjects"] for config, _ in configs.values()}
     if len(tables) > 1:
         raise UserError(f"The methods of {path} name {len(tables)} tables, but a study has one. Give --data.subjects.")
@@ -103,11 +146,11 @@ def load_plan(source: str | Path, overrides: Overrides, trust: bool) -> Plan:
         for fold in (range(1, design.folds + 1) if design.folds else [None])
         for name, (config, slurm) in configs.items()
     ]
-    return Plan(design, tables.pop(), runs)
+    return Plan(design, tables.pop(), runs, only)
 
 
 def _check_names(tree: Tree, extra: list[str]) -> None:
-    known = [*extra, "use", "grid", "slurm", *(field.name for field in fields(Config))]
+    known = [*extra, "use", "grid", "slurm", *(one.name for one in fields(Config))]
     for name in tree:
         if name not in known:
             raise UserError(f"There is no setting {name} in a study. {suggest(name, set(known) - FIXED.keys())}")
@@ -122,8 +165,8 @@ def _design(chosen: Tree) -> Design:
     return design
 
 
-def _describe(entry: Any, shared: Tree, folder: Path) -> tuple[str, Tree, dict[str, list[Any]]]:
-    """A method's name, its settings and its grid. The study's settings go over its preset, and its own over those."""
+def _named(entry: Any, folder: Path) -> tuple[str, str, Tree]:
+    """A method's name, the preset or file that it extends, and its own settings."""
     own = sources.nest(entry) if isinstance(entry, Mapping) else {"extends": entry}
     _check_names(own, ["name", "extends"])
     preset = own.pop("extends", None)
@@ -131,6 +174,19 @@ def _describe(entry: Any, shared: Tree, folder: Path) -> tuple[str, Tree, dict[s
         raise UserError(f"The method {entry!r} needs a preset or file that it extends, and one name. {METHODS_FORM}")
     parts, known = sources.layer_names(preset, folder), sources.preset_files()
     name = own.pop("name", "+".join(part.replace("/", "-") if part in known else Path(part).stem for part in parts))
+    return name.strip(), preset, own
+
+
+def _only(methods: list[tuple[str, str, Tree]], names: Sequence[str]) -> list[tuple[str, str, Tree]]:
+    """The methods of these `names`, in that order. Without names, all."""
+    known = [name for name, _, _ in methods]
+    unknown = (name for name in names if name not in known)
+    raise_faults("--methods", (f"the study has no {name}. {suggest(name, known)}" for name in unknown))
+    return [one for name in dict.fromkeys(names) for one in methods if one[0] == name] or methods
+
+
+def _describe(preset: str, own: Tree, shared: Tree, folder: Path) -> tuple[Tree, dict[str, list[Any]]]:
+    """A method's settings and its grid. The study's settings go over its preset, and its own over those."""
     settings = sources.load_layers(preset, folder=folder)
     grid: dict[str, list[Any]] = {}
     for layer in (dict(shared), own):
@@ -139,7 +195,7 @@ def _describe(entry: Any, shared: Tree, folder: Path) -> tuple[str, Tree, dict[s
         for source in used if isinstance(used, list) else [used]:
             settings = sources.merge(settings, sources.load(str(source), inherit=False, folder=folder))
         settings = sources.merge(settings, sources.settle(_free(layer), folder))
-    return name.strip(), settings, grid
+    return settings, grid
 
 
 def _flatten(tree: Tree) -> dict[str, Any]:
@@ -205,12 +261,15 @@ def _name_faults(names: list[str]) -> Iterator[str]:
             )
 
 
-def _resolve(trees: dict[str, Tree], path: Path, trust: bool) -> dict[str, tuple[Config, SlurmSettings]]:
+def _resolve(
+    trees: dict[str, Tree], path: Path, design: Design, trust: bool
+) -> dict[str, tuple[Config, SlurmSettings]]:
     configs, faulty = {}, defaultdict(list)
+    scored = "none" if design.benchmark else "test"  # A benchmark scores its test split as it does its other cohorts.
     for name, tree in trees.items():
         try:
             slurm = resolve(SlurmSettings, tree.pop("slurm", {}), "slurm")
-            configs[name] = resolve_config(tree, {"evaluation.after_training": "test"}, trust), slurm
+            configs[name] = resolve_config(tree, {"evaluation.after_training": scored}, trust), slurm
         except UserError as error:
             faulty[str(error)].append(name)
     raise_method_faults(path, faulty)

@@ -21,11 +21,20 @@ from uad_lightning.training.checks import check_cohort, check_method
 
 @contextmanager
 def run_study(
-    folder: StudyFolder, trust: bool, jobs: int | None, slurm: bool, wait: bool = True, start: bool = True
+    folder: StudyFolder,
+    trust: bool,
+    jobs: int | None,
+    slurm: bool,
+    wait: bool = True,
+    start: bool = True,
+    threads: int | None = None,
 ) -> Iterator[bool]:
     """Do the runs, and yield whether all have ended, while the folder is still locked. The options are `study`'s."""
-    if jobs is not None and jobs < 1:
-        raise UserError(f"--jobs is {jobs}, but it must be 1 or more.")
+    for flag, count in {"--jobs": jobs, "--threads": threads}.items():
+        if count is not None and count < 1:
+            raise UserError(f"{flag} is {count}, but it must be 1 or more.")
+    if slurm and threads:
+        raise UserError("--threads is for runs on this machine. With --slurm, give --slurm.cpus_per_task instead.")
     if slurm:
         require_slurm()
     with ExitStack() as held:
@@ -39,8 +48,11 @@ def run_study(
         if slurm:
             for run in runs:
                 run.slurm.request(run.config.trainer)
-        slots = slot_environments([run.config.trainer for run in runs], jobs or 1) if start and not slurm else []
+        slots = (
+            slot_environments([run.config.trainer for run in runs], jobs or 1, threads) if start and not slurm else []
+        )
         grids = _check(folder, runs)
+        folder.check_cohorts(runs)
         folder.freeze()
         if not existed:
             held.enter_context(exclusive(folder.path))

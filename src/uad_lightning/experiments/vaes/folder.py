@@ -5,7 +5,9 @@ from pathlib import Path
 
 from uad_lightning.cohort.table import read_table
 from uad_lightning.core.errors import UserError
+from uad_lightning.experiments.study.cohorts import Scoring
 from uad_lightning.experiments.study.folder import CACHE, TABLE, TASKS, StudyFolder
+from uad_lightning.experiments.study.plan import PlannedRun
 from uad_lightning.io.stored import DETECTOR_FOLDER, EVALUATION_FOLDERS, SUBJECTS
 from uad_lightning.runs.store import stored_names
 from uad_lightning.scoring.evaluations import Evaluation, is_evaluated
@@ -22,12 +24,15 @@ class VaeStudy(StudyFolder):
         """The controls, and the patients that were simulated in them."""
         return self.path / SUBJECTS
 
+    def scorings(self, run: PlannedRun) -> list[Scoring]:
+        return [Scoring(str(self.further_table()), EVALUATION_FOLDERS["test"])]
+
     def evaluation(self, key: str) -> Path:
         return self.path / "runs" / key / EVALUATION_FOLDERS["test"]
 
     def is_finished(self, key: str) -> bool:
         """Whether the run is trained, and each of its detectors has scored every test scan."""
-        if not (super().is_finished(key) and is_evaluated(folder := self.evaluation(key))):
+        if not (self.is_trained(key) and is_evaluated(folder := self.evaluation(key))):
             return False
         with suppress(UserError):  # Every scan was refused.
             scored = Evaluation.open(folder).detectors

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from pytorch_lightning.callbacks import Timer
 from torch import Tensor
 
 from uad_lightning.core.errors import UserError
@@ -13,6 +14,7 @@ from uad_lightning.core.geometry import Region
 from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Positive
 from uad_lightning.models.base import Losses, Model
+from uad_lightning.models.cooldown import agreed_progress
 from uad_lightning.models.vae.adversaries import Adversary
 from uad_lightning.models.vae.distances import Distance, SquaredError
 from uad_lightning.models.vae.parts import LossPart, Pass
@@ -164,12 +166,17 @@ class VolumeAutoEncoder(Model):
 
     def configure_optimizers(self) -> Any:
         optimizer = super().configure_optimizers()
-        if self.schedule == "constant" or not 0 < (steps := self.trainer.estimated_stepping_batches) < math.inf:
+        if self.schedule == "constant":
+            return optimizer
+        steps = self.trainer.estimated_stepping_batches
+        steps = steps if steps > 0 else math.inf
+        timed = any(isinstance(one, Timer) for one in self.trainer.callbacks)  # type: ignore[attr-defined]
+        if steps == math.inf and not timed:
             return optimizer
 
         def factor(step: int) -> float:
-            step += self._step_offset
-            return min((step + 1) / (WARM_UP * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+            done = max((step + self._step_offset) / steps, agreed_progress(self) if timed and step else 0)
+            return min((done + 1 / steps) / WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
 
         schedule = {"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}
         return {"optimizer": optimizer, "lr_scheduler": schedule}
