@@ -5,18 +5,23 @@ import shutil
 import dcm2niix
 import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 from hospital import SECRETS, write_dicom, write_metaimage, write_nrrd
 from hypothesis import given
 from hypothesis import strategies as st
-from phantoms import AFFINE, read_rows, save, scan, write_rows
+from phantoms import AFFINE, lesion, read_rows, save, scan, write_rows
 from scipy.spatial.transform import Rotation
 
 import uad_lightning
 from uad_lightning.cohort.table import read_table, read_unsplit, write_table
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.frames import Timing, frame_weights
-from uad_lightning.io.images import image_digest, read_volume, source_name
+from uad_lightning.io.images import image_digest, read_volume
+from uad_lightning.io.pseudonyms import source_name
+from uad_lightning.scoring.evaluations import Evaluation
+from uad_lightning.scoring.scored_scans import changes
 
 PATIENT = scan(0, patient=True)
 WRITERS = {
@@ -83,6 +88,83 @@ def test_missing_slices_are_named(tmp_path, frames, lost, cause):
         read_volume(tmp_path)
 
 
+def edited(folder, edit):
+    """`edit` gets each file's data set, with its frame and its slice."""
+    for index, path in enumerate(sorted(folder.iterdir())):
+        one = pydicom.dcmread(path)
+        edit(one, *divmod(index, PATIENT.shape[2]))
+        one.save_as(path, enforce_file_format=True)
+    return folder
+
+
+def with_overlay(one, *_):
+    fields = {0x10: ("US", 32), 0x11: ("US", 26), 0x40: ("CS", "G"), 0x50: ("SS", [1, 1]), 0x100: ("US", 1)}
+    for element, (kind, value) in (fields | {0x102: ("US", 0), 0x3000: ("OW", b"\1" * 104)}).items():
+        one.add_new((0x6000, element), kind, value)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda one, _, k: one.update({"InstanceNumber": [3, 1, 6, 2, 5, 4][k]}),
+        lambda one, *_: one.pop("InstanceNumber"),
+        lambda one, *_: one.file_meta.update({"TransferSyntaxUID": pydicom.uid.DeflatedExplicitVRLittleEndian}),
+        lambda one, *_: one.compress(pydicom.uid.RLELossless),
+        with_overlay,
+    ],
+    ids=["shuffled", "unnumbered", "deflated", "compressed", "overlay"],
+)
+def test_what_archives_do_to_a_series_changes_no_voxel(tmp_path, edit):
+    nifti = read_volume(tmp_path / save(tmp_path / "scan.nii", PATIENT))
+    other = read_volume(edited(write_dicom(tmp_path / "dicom", PATIENT, AFFINE), edit))
+    assert other.grid.matches(nifti.grid)
+    np.testing.assert_allclose(other.data, nifti.data, atol=0.01)
+
+
+def test_a_picture_of_where_a_series_lies_is_no_slice_of_it(tmp_path):
+    folder = write_dicom(tmp_path / "dicom", PATIENT, AFFINE)
+    plan = pydicom.dcmread(folder / "IM3_0001")
+    plan.update({"ImageOrientationPatient": [0, 1, 0, 0, 0, -1], "SOPInstanceUID": "1.2.3", "InstanceNumber": 0})
+    plan.save_as(folder / "IM3_0000")
+    write_dicom(folder, PATIENT, AFFINE, 1, "scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    assert read_volume(folder).data.shape == PATIENT.shape[::-1]
+
+
+@pytest.mark.parametrize(
+    ("injection", "edit"),
+    [
+        (36000, lambda one, frame, k: one.update(dict.fromkeys(("InstanceNumber", "ImageIndex"), 18 - 6 * frame - k))),
+        (36000, lambda one, *_: one.update({"AcquisitionTime": one.SeriesTime})),
+        (36000, lambda one, *_: one.pop("AcquisitionTime")),
+        (36000, lambda one, frame, _: one.update({"Manufacturer": "Philips", "TriggerTime": 1000 * LATE[frame][0]})),
+        (86400 - 2000, lambda *_: None),
+    ],
+    ids=["reversed", "one time", "no time", "triggered", "midnight"],
+)
+def test_the_frames_of_each_vendor_get_their_own_times(tmp_path, injection, edit):
+    folder = edited(write_dicom(tmp_path, DYNAMIC, AFFINE, frames=LATE, injection=injection), edit)
+    level = read_volume(folder, (31, 45)).data.sum() / PATIENT.sum()
+    assert level == pytest.approx((1 + 2 * 8 + 4 * 5) / 14, rel=1e-4)
+
+
+def test_a_late_scan_whose_injection_has_no_true_time_is_taken_whole(tmp_path):
+    def anonymise(one, *_):
+        one.RadiopharmaceuticalInformationSequence[0].RadiopharmaceuticalStartTime = "000000"
+
+    frames = [(1800, 600), (2400, 600), (3000, 600)]
+    folder = edited(write_dicom(tmp_path, DYNAMIC, AFFINE, frames=frames), anonymise)
+    assert read_volume(folder, (30, 60)).data.sum() / PATIENT.sum() == pytest.approx(7 / 3, rel=1e-4)
+
+
+def test_pet_without_attenuation_correction_is_marked_and_refused(tmp_path):
+    write_dicom(tmp_path, PATIENT, AFFINE, 3, "brain", LATE[:1])
+    write_dicom(tmp_path, PATIENT, AFFINE, 4, "brain", LATE[:1], CorrectedImage=["DECY", "NORM"])
+    with pytest.raises(UserError, match=r"#3 \(PT, brain, 6 images\); #4 \(PT, brain, not corrected for attenuation"):
+        read_volume(tmp_path)
+    with pytest.raises(UserError, match="Give the corrected series"):
+        read_volume(tmp_path.with_name(f"{tmp_path.name}#4"))
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_truncated_file_is_refused(tmp_path, name):
     path = WRITERS[name](tmp_path / name, PATIENT, AFFINE)
@@ -102,7 +184,9 @@ def test_what_has_no_sides_or_no_images_is_refused(tmp_path):
         read_volume(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["QUILLFEATHER_Z", "zébédée", "mrn-7731905", "born 23.08.1947", "2021-06-14"])
+@pytest.mark.parametrize(
+    "name", ["QUILLFEATHER_Z", "zébédée", "mrn-7731905", "born 23.08.1947", "470823", "2021-06-14"]
+)
 def test_a_folder_named_after_the_patient_gets_a_pseudonym(tmp_path, name):
     folder = write_dicom(tmp_path / name, PATIENT, AFFINE)
     assert source_name(folder).startswith("dicom-")
@@ -208,7 +292,53 @@ def test_predict_gives_each_format_the_same_map_and_goes_on_past_bad_scans(train
         np.testing.assert_allclose(one.affine, maps[0].affine, atol=1e-3)
         np.testing.assert_allclose(one.get_fdata(), maps[0].get_fdata(), atol=0.01 * np.ptp(maps[0].get_fdata()))
     assert len(read_rows(tmp_path / "out" / "unscored.tsv")) == 2
-    files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert secrets_in(tmp_path / "out", caplog.text) == []
+
+
+def secrets_in(folder, log=""):
+    files = [path for path in folder.rglob("*") if path.is_file()]
     contents = [gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files]
-    everything = b"".join([*contents, *map(bytes, files), caplog.text.encode()]).lower()
-    assert [secret for secret in SECRETS if secret.encode() in everything] == []
+    everything = b"".join([*contents, *map(bytes, files), log.encode()]).lower()
+    return [secret for secret in SECRETS if secret.encode() in everything]
+
+
+def test_a_stored_table_names_no_patient_and_still_leads_to_the_files(tmp_path):
+    records = []
+    for number, name in enumerate(["Müller^Hans", "Quillfeather^Zebedee"]):
+        own = tmp_path / "export [1]" / ["MUELLER", "Quillfeather 7731905"][number]
+        for series in (3, 5):
+            write_dicom(own / "20210614", PATIENT, AFFINE, series, PatientName=name, SpecificCharacterSet="ISO_IR 192")
+        mask = own.parent / save(own.with_name(f"{own.name}_lesion.nii.gz"), PATIENT)
+        channels = {"T1w": own / "20210614#3", "FLAIR": own / "20210614#5"}
+        records.append(ScanRecord(f"p{number}", channels, lesion=mask))
+    for table in (tmp_path / "out/scans.tsv", tmp_path / "scans.tsv"):
+        write_table(table, records)
+        assert not any(secret in table.read_text().lower() for secret in (*SECRETS, "mueller"))
+        assert read_table(table) == records
+    shutil.rmtree(own)
+    kept, lost = read_table(table)
+    assert kept == records[0]
+    with pytest.raises(UserError, match="does not exist"):
+        read_volume(lost.channels["T1w"])
+
+
+def test_results_and_contact_sheets_name_no_patient(run, tmp_path):
+    home = tmp_path / "export" / "Quillfeather"
+    good, gap = (
+        write_dicom(home / name, scan(90 + n, patient=True), AFFINE) for n, name in enumerate(["T1", "Zebedee"])
+    )
+    (gap / "IM3_0003").unlink()
+    mask = home / save(home / "Zebedee_lesion.nii.gz", lesion())
+    rows = [
+        {"participant_id": f"p{n}", "group": "patient", "T1w": path, "lesion": masked}
+        for n, (path, masked) in enumerate([(good, mask), (gap, mask), (tmp_path / "other", home / "Zebedee.nii")])
+    ]
+    write_dicom(tmp_path / "other", scan(92, patient=True), AFFINE)
+    table, out = write_rows(tmp_path / "export/subjects.tsv", rows), tmp_path / "out"
+    with pytest.raises(UserError, match="1 of 3 scans are scored"):
+        uad_lightning.evaluate(run, subjects=table, out=out / "evaluation")
+    with pytest.raises(UserError, match="missing slices"):
+        uad_lightning.check(table, out / "check.html")
+    assert secrets_in(out) == []
+    assert Evaluation.open(out / "evaluation").records["p0"].channels == {"T1w": good}
+    assert changes(Evaluation.open(out / "evaluation")) == []

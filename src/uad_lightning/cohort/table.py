@@ -16,10 +16,11 @@ from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.records import Group, ScanRecord, Split
 from uad_lightning.core.wording import when_training
 from uad_lightning.io.delimited import Row, Sheet, column_key, is_missing, read_delimited
-from uad_lightning.io.dicom import holds_dicom
+from uad_lightning.io.dicom import Series, holds_dicom
 from uad_lightning.io.files import atomic
 from uad_lightning.io.images import IMAGE_FORMATS, is_image_path
 from uad_lightning.io.progress import log
+from uad_lightning.io.pseudonyms import files_of, hidden, patients_in, revealed
 from uad_lightning.io.stored import IDENTITY, MANIFEST, SCANS, SUBJECTS
 from uad_lightning.io.tsv import write_tsv
 
@@ -132,18 +133,22 @@ def _records(path: Path, sheet: Sheet, reserved: Columns, picked: Columns, fault
     return list(records.values())
 
 
-def write_table(path: Path, records: Sequence[ScanRecord]) -> None:
-    """Write a table that `read_table` reads back as `records`. Paths inside its folder are relative to it."""
+def write_table(path: Path, records: Sequence[ScanRecord], hide_names: bool = True) -> None:
+    """Write a table that `read_table` reads back as `records`. Paths inside its folder are relative to it.
+
+    With `hide_names`, a file or folder whose name identifies the patient of a DICOM series goes by a code.
+    """
     folder = _absolute(path).parent
     roots = (folder, folder.resolve())
     used = {name for name in RESERVED_COLUMNS if any(getattr(record, name) is not None for record in records)}
 
     is_scan = partial(_names_scan, column="", folder=folder)
 
-    def cell(value: object) -> str | None:
+    def cell(value: object, patients: Sequence[Series]) -> str | None:
         if isinstance(value, Path) or (isinstance(value, str) and Path(value).is_absolute() and is_scan(value)):
             file = _absolute(Path(value))
-            text = next((file.relative_to(root) for root in roots if file.is_relative_to(root)), file).as_posix()
+            short = next((file.relative_to(root) for root in roots if file.is_relative_to(root)), file)
+            text = hidden(short, patients, folder).as_posix()
             return text if is_scan_path(text) or _PATH_MARK.search(text) else f"./{text}"
         return None if value is None else str(value)
 
@@ -151,21 +156,23 @@ def write_table(path: Path, records: Sequence[ScanRecord]) -> None:
         facts, paths = (
             {name: getattr(record, name) for name in names if name in used} for names in (FACT_COLUMNS, PATH_COLUMNS)
         )
-        return {name: cell(value) for name, value in {**facts, **record.channels, **paths, **record.others}.items()}
+        values = {**facts, **record.channels, **paths, **record.others}
+        patients = patients_in(files_of(record)) if hide_names else []
+        return {name: cell(value, patients) for name, value in values.items()}
 
     with atomic(path, durable=True) as draft:
         write_tsv(draft, [row(record) for record in records])
 
 
 def write_new_tables(tables: Mapping[Path, Sequence[ScanRecord]]) -> None:
-    """Write all of `tables`, or none if one would replace a file with other contents."""
+    """Write all of the user's own `tables`, or none if one would replace a file with other contents."""
     try:
         with ExitStack() as drafts:
             for path, records in tables.items():
                 if path.suffix.lower() not in (".tsv", ".csv") or path.is_dir():
                     raise UserError(f"{path} cannot be a table. Give --out the name of a .tsv or .csv file.")
                 draft = drafts.enter_context(atomic(path, durable=True))
-                write_table(draft, records)
+                write_table(draft, records, hide_names=False)
                 if path.exists() and path.read_bytes() != draft.read_bytes():
                     raise UserError(f"{path} already exists, with other contents. Choose another --out, or delete it.")
     except OSError as error:
@@ -286,7 +293,7 @@ def _is_scan_column(column: str) -> bool:
 def _locate(text: str, folder: Path) -> Path:
     """The file that a cell names, with Windows separators and a leading `~/` understood."""
     text = text.replace("\\", "/")
-    return _absolute(Path(text).expanduser() if text.startswith("~/") else folder / text)
+    return revealed(_absolute(Path(text).expanduser() if text.startswith("~/") else folder / text))
 
 
 def _absolute(path: Path) -> Path:

@@ -7,6 +7,8 @@ import shutil
 import tempfile
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,15 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.io.dicom import MIN_IMAGES, Series, find_series, missing_slices
+from uad_lightning.io.dicom import MIN_IMAGES, Series, Slice, find_series, missing_slices, quietly, slice_places
+from uad_lightning.io.dicom_frames import frames_of, timing_of
 from uad_lightning.io.frames import Timing
 
 ITK_READERS = {".nrrd": "NrrdImageIO", ".nhdr": "NrrdImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
 SCANNER_SPACE = 1
 
 _EXPORT = "Export the whole series again."
+_MIXED = "mixes images of several sizes, orientations or kinds. Export one volume as a series."
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 
 
@@ -56,10 +60,9 @@ def from_dicom(path: Path) -> tuple[nib.Nifti1Image, Timing | None]:
     """The series that `path` names, and the timing of its frames. A process converts each series once."""
     series = find_series(path)
     try:
-        content, sidecar = _conversions(os.getpid()).of(series)
+        content, timing = _conversions(os.getpid()).of(series)
     except UserError as error:
         raise UserError(f"{path} {error}") from error
-    timing = Timing.of(sidecar)
     return nib.Nifti1Image.from_bytes(content), timing and timing.starting(series.delay)
 
 
@@ -69,20 +72,20 @@ class _Conversions:
     def __init__(self) -> None:
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
-        self._places: dict[object, tuple[int, int, dict[str, Any]]] = {}
+        self._places: dict[object, tuple[int, int, Timing | None]] = {}
 
-    def of(self, series: Series) -> tuple[bytes, dict[str, Any]]:
+    def of(self, series: Series) -> tuple[bytes, Timing | None]:
         key = tuple((one.path, (state := one.path.stat()).st_size, state.st_mtime_ns) for one in series.slices)
         with self._locks[key]:
             if key not in self._places:
-                content, sidecar = _convert(series)
+                content, timing = _convert(series)
                 with self._lock:
-                    self._places[key] = self._file.seek(0, io.SEEK_END), self._file.write(content), sidecar
+                    self._places[key] = self._file.seek(0, io.SEEK_END), self._file.write(content), timing
                     self._file.flush()
-        start, size, sidecar = self._places[key]
+        start, size, timing = self._places[key]
         with self._lock:
             self._file.seek(start)
-            return self._file.read(size), sidecar
+            return self._file.read(size), timing
 
 
 @cache
@@ -91,30 +94,65 @@ def _conversions(process: int) -> _Conversions:
     return _Conversions()
 
 
-def _convert(series: Series) -> tuple[bytes, dict[str, Any]]:
-    """What dcm2niix prints may quote tags, so none of it is passed on."""
-    import dcm2niix
-
+def _convert(series: Series) -> tuple[bytes, Timing | None]:
     if missing := missing_slices(series):
         raise UserError(f"has missing slices: {missing}. {_EXPORT}")
     if not series.tag("ImageOrientationPatient") and series.count("NumberOfFrames") < MIN_IMAGES:
         raise UserError("has no orientation, as in a screenshot, so it is no scan. Give the series as it was acquired.")
+    if series.uncorrected:
+        raise UserError(
+            "is PET that was not corrected for attenuation, so the middle of the brain would seem to take up little. "
+            "Give the corrected series, whose name often has AC."
+        )
+    if len(frames := frames_of(series)) == 1:
+        return _run_dcm2niix(series, frames[0])
+    images = [nib.Nifti1Image.from_bytes(_run_dcm2niix(series, frame)[0]) for frame in frames]
+    if any(one.shape != images[0].shape or not np.allclose(one.affine, images[0].affine, atol=0.1) for one in images):
+        raise UserError(_MIXED)
+    data = np.stack([np.asarray(one.dataobj, np.float32).T for one in images]).T
+    return nib.Nifti1Image(data, None, images[0].header, dtype=np.float32).to_bytes(), timing_of(series, frames)
+
+
+def _run_dcm2niix(series: Series, slices: Sequence[Slice]) -> tuple[bytes, Timing | None]:
+    """What dcm2niix prints may quote tags, so none of it is passed on."""
+    import dcm2niix
+
     with tempfile.TemporaryDirectory() as scratch:
         copies = Path(scratch, "series")
-        copies.mkdir()
-        for index, one in enumerate(series.slices):
-            shutil.copyfile(one.path, copies / f"{index}.dcm")
+        _copy(replace(series, slices=slices), copies)
         options = ["-g", "i", "-b", "y", "-ba", "y", "-z", "n", "-x", "i", "-f", "scan", "-o", scratch, str(copies)]
         ended = dcm2niix.main(options, capture_output=True)
-        files = sorted(Path(scratch).glob("*.nii"))
+        files = sorted(file for file in Path(scratch).glob("*.nii") if "_ROI" not in file.name)  # Those are overlays.
         if b"Interslice distance varies" in ended.stdout + ended.stderr:
             raise UserError(f"has missing slices: they are not evenly spaced. {_EXPORT}")
         if len(files) > 1:
-            raise UserError("mixes images of several sizes, orientations or kinds. Export one volume as a series.")
+            raise UserError(_MIXED)
         if ended.returncode or not files:
             raise UserError(f"is damaged or truncated: dcm2niix ended with status {ended.returncode}. {_EXPORT}")
         content, sidecar = files[0].read_bytes(), files[0].with_suffix(".json").read_bytes()
-    image = nib.Nifti1Image.from_bytes(content)
-    if (images := np.prod(image.shape[2:], dtype=int)) < len(series.slices):
-        raise UserError(f"has missing slices: only {images} of its {len(series.slices)} files can be read. {_EXPORT}")
-    return content, json.loads(sidecar.decode(errors="replace"), strict=False)
+    if (images := np.prod(nib.Nifti1Image.from_bytes(content).shape[2:], dtype=int)) < len(slices):
+        raise UserError(f"has missing slices: only {images} of its {len(slices)} files can be read. {_EXPORT}")
+    return content, Timing.of(json.loads(sidecar.decode(errors="replace"), strict=False))
+
+
+def _copy(series: Series, folder: Path) -> None:
+    """dcm2niix reads no deflated file, and stacks slices by their numbers, which an archive may drop or shuffle."""
+    import pydicom
+
+    folder.mkdir()
+    slices, places, shuffled = series.slices, slice_places(series), False
+    if places and len(set(places)) == len(places):
+        slices = [slices[index] for index in np.argsort(places)]
+        steps = np.diff(np.array([one.number for one in slices], float))
+        shuffled = not ((steps > 0).all() or (steps < 0).all())
+    for number, one in enumerate(slices, start=1):
+        if not (shuffled or series.deflated):
+            shutil.copyfile(one.path, folder / f"{number}.dcm")
+            continue
+        with quietly():
+            whole = pydicom.dcmread(one.path, force=True)
+            if shuffled:
+                whole.InstanceNumber = number
+            if series.deflated:
+                whole.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+            whole.save_as(folder / f"{number}.dcm")

@@ -10,9 +10,9 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,10 @@ DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 MIN_IMAGES = 4
 """A series with fewer is a localiser or a screenshot."""
 FILES_TRIED = 50
+SAME_PLACE_MM = 0.05
+DAY = 24 * 3600
+DELAYS = (-600, 6 * 3600)
+"""The seconds by which a scan can follow its injection. Beyond them, a clock is wrong or was anonymised."""
 
 _CHOICE = re.compile(r"(.+)#(\d+(?:\.\d+)?)")
 _PATIENT = ("PatientName", "PatientID", "PatientBirthDate")
@@ -35,19 +39,28 @@ _TAGS = (
     *("PatientIdentityRemoved", "SeriesNumber", "SeriesDescription", "ProtocolName", "Modality", "StudyTime"),
     *("SOPInstanceUID", "ImageType", "EchoNumbers", "Rows", "NumberOfFrames", "NumberOfSlices", "NumberOfTimeSlices"),
     *("ImagePositionPatient", "ImageOrientationPatient", "AcquisitionTime", "CorrectedImage", "ContrastBolusAgent"),
-    "RadiopharmaceuticalInformationSequence",
+    *("RadiopharmaceuticalInformationSequence", "SeriesTime", "FrameReferenceTime", "ActualFrameDuration"),
+    *("InstanceNumber", "Columns", "OtherPatientNames", "PatientBirthName"),
 )
+_DEFLATED = "1.2.840.10008.1.2.1.99"
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
 _READING = threading.Lock()
 """Python's warning filters are shared by all threads."""
 
 
 @dataclass(frozen=True)
 class Slice:
-    """One file. `depth` is its place along the slices' normal in mm, and `time` the second of the day it began at."""
+    """One file. `depth` is its place along the slices' normal in mm, and `time` the second of the day it began at.
+
+    `number` is its instance number. `reference` and `duration` are its PET frame's time and length, in milliseconds.
+    """
 
     path: Path
     depth: float | None
     time: float | None
+    number: float | None
+    reference: float | None
+    duration: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +81,19 @@ class Series:
         return len(self.slices) * max(self.count("NumberOfFrames"), 1)
 
     @property
+    def is_scan(self) -> bool:
+        return self.images >= MIN_IMAGES and "LOCALIZER" not in self.tag("ImageType")
+
+    @property
+    def uncorrected(self) -> bool:
+        """Whether it is PET whose list of corrections lacks that for attenuation."""
+        return self.tag("Modality") == "PT" and "ATTN" not in (self.tag("CorrectedImage") or "ATTN")
+
+    @property
+    def deflated(self) -> bool:
+        return self._header.file_meta.get("TransferSyntaxUID") == _DEFLATED
+
+    @property
     def patient(self) -> tuple[str, ...]:
         return tuple(map(self.tag, _PATIENT))
 
@@ -86,11 +112,18 @@ class Series:
         """The seconds from the injection of the tracer to the first frame."""
         stamp = _text(self._dose, "RadiopharmaceuticalStartDateTime")[8:14]
         injection = _seconds(_text(self._dose, "RadiopharmaceuticalStartTime") or stamp)
-        times = [one.time for one in self.slices if one.time is not None]
-        if injection is None or not times:
+        if injection is None or (start := self._start) is None:
             return None
-        day = 24 * 3600  # The clock may pass midnight, and a scan may begin just before the injection.
-        return min((time - injection + day / 2) % day - day / 2 for time in times)
+        delay = _elapsed(injection, start) + min(self.since_start(one) or 0 for one in self.slices)
+        return delay if DELAYS[0] <= delay <= DELAYS[1] else None
+
+    def since_start(self, one: Slice) -> float | None:
+        """The seconds by which it was acquired after the series' first file."""
+        return None if one.time is None or self._start is None else _elapsed(self._start, one.time)
+
+    @cached_property
+    def _start(self) -> float | None:
+        return _seconds(self.tag("SeriesTime")) if (time := self.slices[0].time) is None else time
 
     @property
     def _dose(self) -> Any:
@@ -101,9 +134,16 @@ class Series:
         if self.tag("PatientIdentityRemoved") == "YES":
             return False
         words = _words(text)
-        secrets = _words(self.tag("PatientName")) + ["".join(_words(self.tag(name))) for name in _IDENTIFYING]
-        dates = [self.tag(name) for name in ("PatientBirthDate", "StudyDate")]
-        secrets += [order for date in dates for order in (date[6:] + date[4:6] + date[:4], date[4:] + date[:4])]
+        names = " ".join(map(self.tag, ("PatientName", "OtherPatientNames", "PatientBirthName"))).casefold()
+        secrets = _words(f"{names} {names.translate(_UMLAUTS)}")
+        secrets += ["".join(_words(self.tag(name))).lstrip("0") for name in _IDENTIFYING]
+        for date in map(self.tag, ("PatientBirthDate", "StudyDate")):
+            month, day = date[4:6], date[6:]
+            secrets += [
+                one
+                for year in (date[:4], date[2:4])
+                for one in (year + month + day, day + month + year, month + day + year)
+            ]
         return any(one in "".join(words) if len(one) > 3 else len(one) > 1 and one in words for one in secrets)
 
     def pseudonym(self, uid: str = "SeriesInstanceUID") -> str:
@@ -111,7 +151,8 @@ class Series:
         return f"dicom-{digest([self.tag(uid), self.tag('EchoNumbers') if uid.startswith('Series') else ''])[:8]}"
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, [self.tag("Modality"), self.description, f"{self.images} images"]))
+        flaw = "not corrected for attenuation" if self.uncorrected else ""
+        return ", ".join(filter(None, [self.tag("Modality"), self.description, flaw, f"{self.images} images"]))
 
 
 def split_choice(path: Path) -> tuple[Path, str | None]:
@@ -124,8 +165,13 @@ def holds_dicom(path: Path) -> bool:
     """Whether `path` is a DICOM file, or a folder with one among its first files."""
     source = split_choice(path)[0]
     with suppress(OSError, ValueError):
-        return any(map(_is_dicom, islice(_files(source), FILES_TRIED) if source.is_dir() else [source]))
+        return first_dicom(source) is not None if source.is_dir() else _is_dicom(source)
     return False
+
+
+def first_dicom(folder: Path) -> Path | None:
+    """It is sought among the first files only, as the folder may be a large tree of other things."""
+    return next(filter(_is_dicom, islice(_files(folder), FILES_TRIED)), None)
 
 
 def find_series(path: Path) -> Series:
@@ -144,7 +190,7 @@ def find_series(path: Path) -> Series:
     found = labelled(series_in(source))
     if not found:
         raise UserError(f"{path} is a folder with no DICOM images. Give the folder of a series, or an image file.")
-    scans = {label: series for label, series in found.items() if series.images >= MIN_IMAGES} or found
+    scans = {label: series for label, series in found.items() if series.is_scan} or found
     if choice in found or (choice is None and len(scans) == 1):
         return found[choice or next(iter(scans))]
     fault = f"has no series {choice}" if choice else f"holds {len(scans)} series"
@@ -173,45 +219,67 @@ def series_in(folder: Path) -> Sequence[Series]:
 
 def series_among(files: Sequence[Path]) -> Sequence[Series]:
     states = tuple((file, (state := file.stat()).st_size, state.st_mtime_ns) for file in files)
-    with _READING:
+    with quietly():
         return _group(states)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For all reading by pydicom, whose warnings quote the values of tags."""
+    with _READING, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def slice_places(series: Series) -> list[int] | None:
+    """The place of each file in the stack of slices, or `None` unless each is one slice with a position."""
+    depths = np.array([one.depth for one in series.slices], float)
+    if np.isnan(depths).any() or series.count("NumberOfFrames") > 1:
+        return None
+    ordered = np.sort(depths)
+    return np.searchsorted(ordered[1:][np.diff(ordered) > SAME_PLACE_MM], depths, side="right").tolist()
 
 
 def missing_slices(series: Series) -> str | None:
     """What the headers show to be missing, if anything. Slices lost from either end of an MRI leave no trace."""
-    depths = np.sort([one.depth for one in series.slices if one.depth is not None])
-    if len(depths) < len(series.slices) or series.count("NumberOfFrames") > 1:
+    if (places := slice_places(series)) is None:
         return None
-    steps = np.diff(depths)
-    repeats = Counter(np.cumsum([0, *(steps > 0.05)]).tolist())
-    if (steps := steps[steps > 0.05]).size and steps.max() > 1.4 * steps.min():
+    steps = np.diff(np.sort(np.array([one.depth for one in series.slices])))
+    if (steps := steps[steps > SAME_PLACE_MM]).size and steps.max() > 1.4 * steps.min():
         return f"its slices are {steps.min():.3g} mm apart, but there is a gap of {steps.max():.3g} mm"
-    slices, frames = len(repeats), max(repeats.values())
-    if series.tag("Modality") == "PT":
+    slices, frames = max(places) + 1, max(Counter(places).values())
+    # A series that was averaged or cropped afterwards may keep the counts of its source.
+    if series.tag("Modality") == "PT" and "DERIVED" not in series.tag("ImageType"):
         slices, frames = max(slices, series.count("NumberOfSlices")), max(frames, series.count("NumberOfTimeSlices"))
-    return f"it has {len(depths)} of its {slices * frames} images" if len(depths) < slices * frames else None
+    return f"it has {len(places)} of its {slices * frames} images" if len(places) < slices * frames else None
 
 
 @lru_cache(maxsize=512)
 def _group(states: tuple[tuple[Path, int, int], ...]) -> list[Series]:
-    """It is remembered for as long as the files keep their sizes and dates. A second copy of an image is left out."""
+    """It is remembered for as long as the files keep their sizes and dates. A second copy of an image is left out.
+
+    A picture of another size or in another plane, as shows where a reformat lies, counts as a series of its own.
+    """
     headers: dict[object, Any] = {}
     slices: dict[object, dict[object, Slice]] = defaultdict(dict)
     for path, *_ in states:
         if (header := _header(path)) is not None and "Rows" in header:
-            names = ("SeriesInstanceUID", "SeriesNumber", "EchoNumbers", "ImageType", *_PATIENT)
-            key = tuple(_text(header, name) for name in names)
+            names = ("SeriesInstanceUID", "SeriesNumber", "EchoNumbers", "ImageType", "Rows", "Columns", *_PATIENT)
+            normal = _normal(header)
+            key = (*(_text(header, name) for name in names), None if normal is None else np.abs(normal).argmax())
             headers.setdefault(key, header)
-            one = Slice(path, _depth(header), _seconds(_text(header, "AcquisitionTime")))
-            slices[key].setdefault((_text(header, "SOPInstanceUID") or path, one.depth, one.time), one)
+            numbers = (
+                _number(header, name) for name in ("InstanceNumber", "FrameReferenceTime", "ActualFrameDuration")
+            )
+            one = Slice(path, _depth(header, normal), _seconds(_text(header, "AcquisitionTime")), *numbers)
+            slices[key].setdefault((_text(header, "SOPInstanceUID") or path, one.depth, one.time, one.reference), one)
     return [Series(list(slices[key].values()), header) for key, header in headers.items()]
 
 
 def _header(path: Path) -> Any:
-    """`None` for any other file. pydicom's warnings quote the values of tags, so they are silenced."""
+    """`None` for any other file."""
     import pydicom
 
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+    with suppress(Exception):
         bare = path.suffix.lower() in DICOM_SUFFIXES
         header = pydicom.dcmread(path, stop_before_pixels=True, force=bare, specific_tags=list(_TAGS))
         list(header.iterall())  # Values are decoded on first use.
@@ -244,11 +312,27 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", plain)
 
 
-def _depth(header: Any) -> float | None:
-    with suppress(AttributeError, TypeError, ValueError):
-        normal = np.cross(*np.array(header.ImageOrientationPatient, float).reshape(2, 3))
-        return float(normal @ np.array(header.ImagePositionPatient, float))
+def _number(header: Any, name: str) -> float | None:
+    with suppress(ValueError):
+        return float(_text(header, name))
     return None
+
+
+def _normal(header: Any) -> np.ndarray | None:
+    with suppress(AttributeError, TypeError, ValueError):
+        return np.cross(*np.array(header.ImageOrientationPatient, float).reshape(2, 3))
+    return None
+
+
+def _depth(header: Any, normal: np.ndarray | None) -> float | None:
+    with suppress(AttributeError, TypeError, ValueError):
+        return None if normal is None else float(normal @ np.array(header.ImagePositionPatient, float))
+    return None
+
+
+def _elapsed(earlier: float, later: float) -> float:
+    """Between two seconds of the day. The clock may pass midnight, and the result may be negative."""
+    return (later - earlier + DAY / 2) % DAY - DAY / 2
 
 
 def _seconds(time: str) -> float | None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.wording import when_training
 
 Window = tuple[float, float]
 """A start and an end, in minutes after the injection."""
@@ -45,9 +46,17 @@ class Timing:
             return None
         return cls(tuple(starts.tolist()), tuple(durations.tolist()), _number(sidecar.get("InjectionStart")))
 
+    @property
+    def minutes(self) -> Window | None:
+        """From the first frame's start to the last one's end, if the injection's time is known."""
+        if self.injection is None:
+            return None
+        end = max(map(sum, zip(self.starts, self.durations, strict=True)))
+        return (min(self.starts) - self.injection) / 60, (end - self.injection) / 60
+
     def starting(self, delay: float | None) -> Self:
-        """With its first frame `delay` seconds after the injection."""
-        return self if delay is None else replace(self, injection=min(self.starts, default=0) - delay)
+        """With its first frame `delay` seconds after the injection, or after an injection whose time is unknown."""
+        return replace(self, injection=None if delay is None else min(self.starts, default=0) - delay)
 
 
 def frame_weights(path: Path, frames: int, timing: Timing | None, window: Window | None) -> np.ndarray:
@@ -63,20 +72,23 @@ def frame_weights(path: Path, frames: int, timing: Timing | None, window: Window
     first, last = starts.min(), (starts + lengths).max()
     origin = "the injection" if timing.injection is not None else "time zero, as the injection's time is not recorded"
     span = f"Its frames run from {first:.3g} to {last:.3g} minutes after {origin}."
-    if window is None:
-        looks_late = last - first <= STATIC_MINUTES and lengths.max() <= STATIC_RATIO * lengths.min()
-        if first < EARLY_MINUTES and (timing.injection is not None or not looks_late):
-            raise UserError(
-                f"{path} starts at the injection, so a time window is needed: early frames show blood flow and not "
-                f"uptake. {span} Choose the minutes to average with `uad preprocess --time-window START END`, such as "
-                "30 60 for FDG. It also goes with --like RUN."
-            )
+    looks_late = last - first <= STATIC_MINUTES and lengths.max() <= STATIC_RATIO * lengths.min()
+    undated = timing.injection is None and looks_late
+    if window is None and first < EARLY_MINUTES and not undated:
+        raise UserError(
+            f"{path} starts at the injection, so a time window is needed: early frames show blood flow and not "
+            f"uptake. {span} Choose the minutes to average with `uad preprocess --time-window START END`, such as "
+            "30 60 for FDG. It also goes with --like RUN."
+        )
     start, end = window or ALL_FRAMES
     shares = (np.minimum(starts + lengths, end) - np.maximum(starts, start)).clip(min=0)
     if math.isfinite(end) and shares.sum() < MIN_COVERED * (end - start):
+        if undated:  # Like a single frame, it was timed by whoever acquired it.
+            return lengths / lengths.sum()
         raise UserError(
             f"{path} covers less than half of the time window, which is {start:g} to {end:g} minutes. {span} "
-            "Check its timing, or choose another window with `uad preprocess --time-window START END`."
+            "Check its timing. To use it all the same, give the mean of its frames as one volume."
+            + when_training("choose another window with `uad preprocess --time-window START END`")
         )
     return shares / shares.sum()
 

@@ -3,9 +3,9 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from numpy.typing import DTypeLike
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import WORKING_AXES, Grid, Volume
 from uad_lightning.io.conversion import ITK_READERS, SCANNER_SPACE, from_dicom, from_itk
-from uad_lightning.io.dicom import DICOM_SUFFIXES, find_series, holds_dicom, series_in, split_choice
+from uad_lightning.io.dicom import DICOM_SUFFIXES, find_series, holds_dicom, split_choice
 from uad_lightning.io.files import atomic, digest, file_digest
 from uad_lightning.io.frames import Timing, Window, frame_weights
 from uad_lightning.io.sidecars import sidecar_of
@@ -68,28 +68,6 @@ def first_of_series(path: Path) -> Path:
     return path
 
 
-def source_name(path: Path) -> str:
-    """What results may call a scan's file. A DICOM folder that is named after the patient gets a pseudonym."""
-    if not is_dicom_path(path):
-        return path.name
-    source, choice = split_choice(Path(os.path.normpath(path.absolute())))
-    name = source.name if choice is None else f"{source.name}_series-{choice}"
-    with suppress(UserError, OSError):
-        return series.pseudonym() if (series := find_series(path)).identifies(source.name) else name
-    with suppress(OSError):
-        if any(series.identifies(source.name) for series in series_in(source if source.is_dir() else source.parent)):
-            return f"dicom-{digest([str(source), choice])[:8]}"
-    return name
-
-
-def with_source_names(text: str, paths: Iterable[Path]) -> str:
-    """`text` with the `source_name` in place of each of those `paths` that is DICOM."""
-    for path in paths:
-        if str(path) in text and is_dicom_path(path):
-            text = text.replace(str(path), source_name(path))
-    return text
-
-
 def image_digest(path: Path) -> str:
     """SHA-256 of the file's bytes. It covers all files of a pair or a series, and the timing of a series' frames."""
     with reading(path):
@@ -108,16 +86,33 @@ def read_volume(path: Path, window: Window | None = None) -> Volume:
 
     The frames of a dynamic scan are averaged over time, within `window` if there is one.
     """
+    frames = read_frames(path, window)
+    weight, mean = next(frames)
+    if weight < 1:
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = replace(mean, data=sum((share * frame.data for share, frame in frames), weight * mean.data))
+    return mean
+
+
+def read_frames(path: Path, window: Window | None = None) -> Iterator[tuple[float, Volume]]:
+    """Each frame that `read_volume` averages, after its weight. A 3D image is one frame."""
     image, timing, grid, file_grid = _open(path)
-    frames = math.prod(image.shape[3:])
-    weights = frame_weights(path, frames, timing, window) if frames > 1 else None
+    count = math.prod(image.shape[3:])
+    weights = frame_weights(path, count, timing, window) if count > 1 else np.ones(1)
     with reading(path):
-        stored = _stored_voxels(path, image).reshape((*file_grid.shape, frames), order="F")
-    with np.errstate(over="ignore", invalid="ignore"):
-        mean = stored[..., 0] if weights is None else sum(stored[..., i] * weights[i] for i in np.flatnonzero(weights))
-        turned = apply_orientation(mean, _to_working(file_grid))
-        scaled = apply_read_scaling(turned, getattr(image.dataobj, "slope", 1), getattr(image.dataobj, "inter", 0))
-        return Volume(np.array(scaled, dtype=np.float32, order="C"), grid, file_grid)
+        stored = _stored_voxels(path, image).reshape((*file_grid.shape, count), order="F")
+    for index in np.flatnonzero(weights):
+        with np.errstate(over="ignore", invalid="ignore"):
+            turned = apply_orientation(stored[..., index], _to_working(file_grid))
+            scaled = apply_read_scaling(turned, getattr(image.dataobj, "slope", 1), getattr(image.dataobj, "inter", 0))
+            data = np.array(scaled, dtype=np.float32, order="C")
+        yield float(weights[index]), Volume(data, grid, file_grid)
+
+
+def read_timing(path: Path) -> Timing | None:
+    """That of a dynamic scan. A single frame has none."""
+    image, timing, *_ = _open(path)
+    return timing if math.prod(image.shape[3:]) > 1 else None
 
 
 def read_grids(path: Path) -> tuple[Grid, Grid]:
@@ -163,8 +158,8 @@ def _to_working(file_grid: Grid) -> np.ndarray:
     return ornt_transform(io_orientation(file_grid.affine), _WORKING)
 
 
-def read_finite(path: Path) -> Volume:
-    volume = read_volume(path)
+def read_finite(path: Path, window: Window | None = None) -> Volume:
+    volume = read_volume(path, window)
     if not (finite := np.isfinite(volume.data)).all():
         volume.data[~finite] = 0
     return volume

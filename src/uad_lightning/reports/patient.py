@@ -10,8 +10,11 @@ import numpy as np
 
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.geometry import Grid
-from uad_lightning.io.dicom import holds_dicom
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.io.dicom import find_series
 from uad_lightning.io.files import write_text
+from uad_lightning.io.images import is_dicom_path
+from uad_lightning.io.pseudonyms import without_identity
 from uad_lightning.reports.pages import page_script, render
 from uad_lightning.reports.volumes import pack_volumes
 
@@ -32,7 +35,7 @@ def write_patient_page(
         tilt=_tilt_degrees(result.scan.grid),
         printed=PRINTED_CLUSTERS,
         date=_today(),
-        sources={channel: _source(file) for channel, file in result.record.channels.items()},
+        sources={channel: _source(file, result.record) for channel, file in result.record.channels.items()},
         version=version("uad_lightning"),
         volumes=pack_volumes(result),
         **page_script("viewer.js"),
@@ -46,9 +49,11 @@ def _today() -> date:
     return date(*(time.gmtime(int(epoch)) if epoch.isdecimal() else time.localtime())[:3])
 
 
-def _source(file: Path) -> str:
-    """Archives name their exports after the patient, so a series goes unnamed."""
-    return "a DICOM series" if holds_dicom(file) else file.name
+def _source(file: Path, record: ScanRecord) -> str:
+    """Archives name their exports after the patient, so a series goes by its number."""
+    if is_dicom_path(file):
+        return f"DICOM series {find_series(file).tag('SeriesNumber')}".strip()
+    return Path(without_identity(str(file), record)).name
 
 
 def _tilt_degrees(grid: Grid) -> int:

@@ -18,8 +18,9 @@ from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.wording import for_trained_run, without_folders
 from uad_lightning.io.files import digest, write_json
-from uad_lightning.io.images import image_digest, with_source_names, write_volume
+from uad_lightning.io.images import image_digest, write_volume
 from uad_lightning.io.progress import log
+from uad_lightning.io.pseudonyms import without_identity
 from uad_lightning.processes.threads import thread_map
 from uad_lightning.runs.sharing import Job, Worker, share
 from uad_lightning.scoring.evaluator import Evaluator, Examination
@@ -162,8 +163,8 @@ class _Batch:
 
     def _reported(self, result: ScanResult) -> ScanResult:
         """`result` as others may see it: without local paths, or verdicts that the run's controls cannot support."""
-        findings, sources = dict(result.findings), result.record.channels.values()
-        notes = tuple(without_folders(with_source_names(note, sources)) for note in result.notes)
+        findings = dict(result.findings)
+        notes = tuple(without_folders(without_identity(note, result.record)) for note in result.notes)
         if not self.scorer.run.claims_rate:
             findings = {name: replace(one, verdict=one.verdict.withheld()) for name, one in findings.items()}
         return replace(result, findings=findings, notes=notes)

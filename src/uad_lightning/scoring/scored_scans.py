@@ -12,6 +12,7 @@ from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import Labels, Scan, ScanRecord
 from uad_lightning.core.wording import listed
+from uad_lightning.io.frames import ALL_FRAMES
 from uad_lightning.io.images import image_digest, read_finite, read_volume
 from uad_lightning.metrics.curves import CurveTruth
 from uad_lightning.processes.threads import thread_map
@@ -107,5 +108,6 @@ def _prepared(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]
 
 def _raw(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]:
     """The first channel, on whose grid the maps lie."""
-    volume, (mask, labels) = read_finite(next(iter(record.channels.values()))), read_truth(one.folder, record.name)
+    volume = read_finite(next(iter(record.channels.values())), ALL_FRAMES)
+    mask, labels = read_truth(one.folder, record.name)
     return Scan(record.name, volume.data[None], mask, volume.grid, volume.file_grid), labels if record.lesion else None

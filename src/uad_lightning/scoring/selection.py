@@ -10,8 +10,9 @@ from uad_lightning.cohort.table import read_table
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.wording import using_trained_run
-from uad_lightning.io.images import first_of_series, source_name
+from uad_lightning.io.images import first_of_series
 from uad_lightning.io.progress import log
+from uad_lightning.io.pseudonyms import source_name
 from uad_lightning.runs.folder import Run
 from uad_lightning.scoring.refusals import Refusals, all_faults, find_refusals, lacks_label_settings
 
@@ -57,7 +58,7 @@ def records_of_files(files: Sequence[Path], channels: Sequence[str]) -> list[Sca
         name = os.fsencode(source_name(path)).decode(errors="replace")
         name = name if path.is_dir() else re.sub(r"\.[a-z]+(\.gz)?$", "", name, flags=re.IGNORECASE)
         if name.startswith("dicom-") and name not in path.name:
-            log.info("Scan %d is called %s, as its own name would identify the patient.", len(by_name) + 1, name)
+            log.info("Scan %d is called %s, as its own name could identify the patient.", len(by_name) + 1, name)
         if name.lower() in by_name:
             raise UserError(
                 f"{by_name[name.lower()].channels[channels[0]]} and {path} would both be called {name}. "

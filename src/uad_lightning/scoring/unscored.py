@@ -11,7 +11,7 @@ from uad_lightning.cohort.scans import ScanReader
 from uad_lightning.core.geometry import Grid, voxel_mm3
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.wording import without_folders
-from uad_lightning.io.images import with_source_names
+from uad_lightning.io.pseudonyms import without_identity
 from uad_lightning.metrics import VOXEL_METRICS
 
 UNSCORED = "unscored.tsv"
@@ -42,7 +42,7 @@ def missed_lesions(record: ScanRecord, reader: ScanReader) -> dict[str, Any]:
 
 
 def unscored_row(record: ScanRecord, about: Row, faults: Sequence[str]) -> dict[str, Any]:
-    return {**about, "reason": without_folders(with_source_names(" ".join(faults), record.channels.values()))}
+    return {**about, "reason": without_folders(without_identity(" ".join(faults), record))}
 
 
 def missed_rows(

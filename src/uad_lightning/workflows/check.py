@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from uad_lightning.config.schema import resolve
 from uad_lightning.config.sources import nest
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.io.images import read_volume, with_source_names
+from uad_lightning.io.images import read_volume
 from uad_lightning.io.progress import log
+from uad_lightning.io.pseudonyms import without_identity
 from uad_lightning.reports.contact_sheet import SIGNATURE, ContactSheet, draw_sheet, write_sheet
 from uad_lightning.reports.picture_sheet import write_picture_sheet
 
@@ -68,8 +70,7 @@ def check(table: str | Path, out: str | Path | None = None, overrides: Mapping[s
         if pictures:
             write_picture_sheet(out, table, scans, reader, message)
         else:
-            sources = [path for record in scans for path in record.channels.values()]
-            write_sheet(out, table, sheet, message and with_source_names(message, sources))
+            write_sheet(out, table, sheet, message and reduce(without_identity, scans, message))
     except OSError as error:
         unwritten = f"{out} cannot be written ({error.strerror}). Choose another --out."
         raise UserError("\n".join(filter(None, [message, unwritten]))) from error

@@ -14,6 +14,7 @@ from uad_lightning.core.wording import for_trained_run, using_trained_run
 from uad_lightning.io.images import write_volume
 from uad_lightning.io.outputs import OutputFolder
 from uad_lightning.io.progress import log, track
+from uad_lightning.io.pseudonyms import without_identity
 from uad_lightning.registration.batch import Done, Failed, prepare_all, record_failure, write_quality
 from uad_lightning.registration.outputs import image_paths, without_raw_images
 from uad_lightning.registration.plan import PreprocessPlan, plan_in_template, raw_records, with_window
@@ -94,7 +95,9 @@ def preprocess(
             write_quality(folder / QUALITY, done, remedy)
             # For a run, a failed scan keeps its row, so that evaluations list it and count it as missed.
             rows = [
-                one.record if isinstance(one, Done) else record_failure(record, one.reason, folder)
+                one.record
+                if isinstance(one, Done)
+                else record_failure(record, without_identity(one.reason, record), folder)
                 for record, one in zip(records, outcomes, strict=True)
                 if like or isinstance(one, Done)
             ]

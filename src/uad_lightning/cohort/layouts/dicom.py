@@ -12,7 +12,7 @@ from uad_lightning.cohort.layouts.listing import File, Listing, walk
 from uad_lightning.cohort.layouts.plain import Plain, describe_file, known_roles, split_suffix
 from uad_lightning.core.channels import channel_contrast, channel_kind
 from uad_lightning.core.tracers import plain_tracer
-from uad_lightning.io.dicom import MIN_IMAGES, Series, holds_dicom, labelled, missing_slices, series_in
+from uad_lightning.io.dicom import Series, holds_dicom, labelled, missing_slices, series_in
 from uad_lightning.io.sidecars import stem
 
 _ROLES = {"t1": "T1w", "flair": "FLAIR", "t2": "T2w"}
@@ -28,7 +28,7 @@ class Dicom:
         Plain().fill(listing, suffixes)
         roles, unnamed = known_roles(suffixes), suffixes[0] if len(suffixes) == 1 else "image"
         paths = _paths(series_in(listing.folder))
-        scans = [one for one in paths if one.images >= MIN_IMAGES and one.tag("Modality") in ("MR", "PT")]
+        scans = [one for one in paths if one.is_scan and one.tag("Modality") in ("MR", "PT")]
         if others := Counter(one.tag("Modality") for one in paths.keys() - set(scans)):
             counts = (f"{count} of modality {modality or 'unknown'}" for modality, count in sorted(others.items()))
             listing.note("Left out, as only MRI and PET volumes are scans. These series are not:", *counts)
@@ -70,7 +70,7 @@ def _file(root: Path, path: Path, series: Series, roles: Mapping[str, str]) -> F
     if series.tag("Modality") == "PT":
         role = role if channel_kind(role) == "pet" else roles["pet"]
         entities |= {"trc": plain_tracer(re.split(r" --|\^", series.tracer)[0])} if series.tracer else {}
-        entities |= {"rec": "nac"} if "ATTN" not in (series.tag("CorrectedImage") or "ATTN") else {}
+        entities |= {"rec": "nac"} if series.uncorrected else {}
     elif series.tag("ContrastBolusAgent"):
         entities["ce"] = "contrast"
     if re.search(r"'(P|PHASE)'", series.tag("ImageType")):
