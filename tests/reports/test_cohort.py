@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pypdfium2
 import pytest
 from phantoms import read_rows, write_rows
 
@@ -77,6 +78,17 @@ def test_columns_sort_both_ways_and_filters_combine(page, crowd):
     page.fill("#search", "LEFT p91")
     assert shown(page) == ["p918", "p916", "p914", "p912", "p910"]
     assert page.locator("#shown").inner_text() == "5 of 1000 shown"
+
+
+@pytest.mark.slow
+def test_each_printed_sheet_has_the_headings_and_the_pictures_of_its_scans(page, crowd):
+    page.goto(crowd)
+    page.fill("#search", "p1")
+    sheets = pypdfium2.PdfDocument(page.pdf(format="A4"))
+    text = sheets[1].get_textpage().get_text_bounded()
+    assert all(heading in text for heading in ("Verdict", "Score", "Side"))
+    pictures = list(sheets[1].get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
+    assert len(pictures) == text.count("Not flagged") > 0
 
 
 def test_pictures_far_down_a_long_page_load_only_when_they_are_seen(page, crowd):
