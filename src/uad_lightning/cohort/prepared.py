@@ -43,6 +43,11 @@ def preparation_faults(image: Path) -> list[str]:
     return [f"`uad preprocess` failed on this scan: {reason}"] if (reason := _receipt(image).get("failure")) else []
 
 
+def frame_minutes(image: Path) -> list[float] | None:
+    """The start and the end, after the injection, of the frames that `uad preprocess` had for `image`, if any."""
+    return _receipt(image).get("minutes")
+
+
 def _receipt(image: Path) -> dict[str, Any]:
     with suppress(OSError, UserError):
         if marker_of(image):

@@ -16,7 +16,7 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.disk import lack_of_room
 from uad_lightning.io.files import digest, flush, read_json, write_json
-from uad_lightning.io.images import image_digest, write_volume
+from uad_lightning.io.images import image_digest, read_timing, write_volume
 from uad_lightning.io.progress import log
 from uad_lightning.io.tsv import write_tsv
 from uad_lightning.processes.orphans import end_with
@@ -125,6 +125,8 @@ def _prepare_once(record: ScanRecord, target: Target, recipe: Recipe, folder: Pa
         lesion = scan.companions.get("lesion")
         lost = bool(lesion and lesion.image.data.any() and not prepared.images["lesion"].any())
         facts = {"quality": asdict(prepared.quality), "mask_source": prepared.mask_source, "lost_lesion": lost}
+        timing = next(filter(None, map(read_timing, record.channels.values())), None)
+        facts |= {"minutes": timing.minutes} if timing else {}
         flush(folder)
         write_json(receipt, {"inputs": key, "poor": prepared.quality.poor, **facts})
     stored = read_json(receipt)

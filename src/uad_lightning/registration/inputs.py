@@ -17,6 +17,7 @@ from uad_lightning.io.frames import Window
 from uad_lightning.io.images import read_volume
 from uad_lightning.io.masks import LABEL_TOLERANCE, read_brain_mask
 from uad_lightning.registration.brain import extract_brain, stripped_brain
+from uad_lightning.registration.motion import read_realigned
 from uad_lightning.registration.pet import extract_pet_brain, stripped_pet
 from uad_lightning.registration.sampling import Image
 
@@ -43,7 +44,7 @@ class RawScan:
 
     @classmethod
     def read(cls, record: ScanRecord, window: Window | None = None) -> Self:
-        """The frames of a dynamic scan are averaged within the time `window`."""
+        """The frames of a dynamic scan are realigned, and averaged within the time `window`."""
         images = {name: read_image(path, window) for name, path in record.channels.items()}
         channels = {name: _unsigned(name, image) for name, (image, _) in images.items()}
         companions = {}
@@ -76,8 +77,8 @@ class RawScan:
 
 def read_image(path: Path, window: Window | None = None) -> tuple[Image, Grid]:
     """A finite 3D image that is not constant, and the grid of its file."""
-    volume = read_volume(path, window)
-    data = np.nan_to_num(volume.data, copy=False, posinf=0, neginf=0)
+    volume = read_realigned(path, window)
+    data = volume.data
     if data.min() == data.max():
         raise UserError(f"{path} is constant at {data.min():g}, but a scan was expected. Convert it again.")
     if min(data.shape) < MIN_SLICES:

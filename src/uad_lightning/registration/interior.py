@@ -9,18 +9,15 @@ from itertools import product
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
-from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
+from uad_lightning.registration.descent import descend
 from uad_lightning.registration.quality import band_pass
 from uad_lightning.registration.sampling import Image
 
 BANDS_MM = ((5.0, 16.0), (2.5, 10.0))
 """The two Gaussian deviations of each level, from coarse to fine."""
-POINTS, SEARCH_POINTS, MAX_STEPS = 12_000, 1000, 25
-LEVER_MM = 50.0
-"""How far from the centre a unit of the matrix's linear part moves a point by 1 mm, as a unit of its shift does."""
-STEP_MM = 0.1
+POINTS, SEARCH_POINTS = 12_000, 1000
 TILTS, SHIFTS = range(-30, 31, 15), range(-32, 33, 8)
 
 
@@ -53,17 +50,8 @@ class Interior:
 
 
 def _fit(values: np.ndarray, moving: Image, points: np.ndarray, start: np.ndarray) -> np.ndarray:
-    centre, values = points.mean(axis=0), _unit(values)
-
-    def matrix(parameters: np.ndarray) -> np.ndarray:
-        """They count from 1, as scipy's differences and first trust region are relative to their size."""
-        linear = np.eye(3) + (parameters[:9] - 1).reshape(3, 3) / LEVER_MM
-        return start @ from_matvec(linear, centre - linear @ centre + parameters[9:] - 1)
-
-    def residuals(parameters: np.ndarray) -> np.ndarray:
-        return _unit(moving.at(apply_affine(matrix(parameters), points))) - values
-
-    return matrix(least_squares(residuals, np.ones(12), diff_step=STEP_MM, max_nfev=MAX_STEPS, ftol=1e-4).x)
+    values = _unit(values)
+    return descend(lambda matrix: _unit(moving.at(apply_affine(matrix, points))) - values, start, points.mean(axis=0))
 
 
 def _core(image: Image) -> np.ndarray:

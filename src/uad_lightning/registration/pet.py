@@ -1,4 +1,4 @@
-"""Finding the brain in a whole-head PET scan that comes with no MRI."""
+"""Finding the brain in a PET scan that comes with no MRI."""
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
@@ -17,6 +17,8 @@ COLD, MAX_COLD = 0.25, 0.35
 """A brain has no more than the second share of its voxels below the first share of its highest uptake."""
 NEAR_MM, MAX_LEFT_OUT = (4.0, 24.0), 0.1
 """What is as bright as the brain's median this far outside its mask may fill this share of the mask's volume."""
+DEEP_MM, MIN_CONTRAST = 24.0, 0.2
+"""This far inside a brain, fluid or white matter takes up at least this share less than the brightest tissue."""
 
 
 def stripped_pet(image: Image) -> np.ndarray | None:
@@ -34,6 +36,16 @@ def extract_pet_brain(image: Image) -> np.ndarray:
         return _checked(image, _head_box(image))
     except UserError:
         return _checked(image, tuple(slice(0, side) for side in image.grid.shape))
+
+
+def is_featureless(image: Image, brain: Image) -> bool:
+    """Whether the uptake is even all through, as in a phantom. Its outline alone would pass for a brain's."""
+    grid = grid_around(brain, SMOOTH_MM / 2, SMOOTH_MM)
+    deep = ndimage.distance_transform_edt(brain.resample_mask(grid), grid.voxel_size) > DEEP_MM
+    if not deep.any():
+        return False
+    low, high = np.percentile(image.blurred(SMOOTH_MM).sample(grid)[deep], (1, 99))
+    return bool(low > (1 - MIN_CONTRAST) * high)
 
 
 def _head_box(image: Image) -> tuple[slice, ...]:

@@ -30,7 +30,7 @@ class Quality:
         overlap: the Dice coefficient of the two brain masks.
         stretch: the largest scale factor of the affine transform over its smallest.
         channel_similarity: the lowest `similarity` of the anchor and another channel, if there is one.
-        across_contrasts: whether the target may be another modality. `similarity` is then judged as a channel's is.
+        across_contrasts: whether the target may be another modality. Less `similarity` is then asked for.
     """
 
     similarity: float
@@ -52,8 +52,9 @@ class Quality:
         return ", and ".join(self._shortfalls(POOR_SIMILARITY, POOR_OVERLAP, POOR_CHANNEL)) or "good"
 
     def _shortfalls(self, similarity: float, overlap: float, channel: float) -> list[str]:
+        across = max(channel, FAILED_SIMILARITY)  # Noise in the shape of a brain can pass for a channel.
         scores = {
-            "its similarity to the target": (self.similarity, channel if self.across_contrasts else similarity),
+            "its similarity to the target": (self.similarity, across if self.across_contrasts else similarity),
             "its brain's overlap with the target's": (self.overlap, overlap),
             "the similarity of its channels": (self.channel_similarity, channel),
         }

@@ -4,13 +4,14 @@ import base64
 import math
 import zlib
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from uad_lightning.cohort.prepared import marker_of
+from uad_lightning.cohort.prepared import frame_minutes, marker_of
 from uad_lightning.core.errors import UserError, suggest
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
@@ -21,6 +22,8 @@ from uad_lightning.io.progress import log
 from uad_lightning.registration.sampling import Image
 
 Method = Literal["affine", "nonlinear"]
+SAME_MINUTES = 5
+"""Scans of one protocol start and end within this of its times."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,12 @@ class Recipe:
 
     @classmethod
     def of(cls, records: Iterable[ScanRecord]) -> Self:
-        """The recipe that `uad preprocess` made the records' files with, or the default. Of several, the commonest."""
-        markers = Counter(marker_of(next(iter(record.channels.values()))) for record in records)
+        """The recipe that `uad preprocess` made the records' files with, or the default. Of several, the commonest.
+
+        Dynamic scans that needed no time window, and that share one protocol, give it theirs.
+        """
+        images = [next(iter(record.channels.values())) for record in records]
+        markers = Counter(map(marker_of, images))
         recipes: Counter[Self] = Counter()
         for marker, count in markers.items():
             stored = None if marker is None else read_json(marker)
@@ -107,4 +114,14 @@ class Recipe:
             )
         if len(recipes) > 1:
             log.warning("The scans were preprocessed in %d ways. New scans will follow the commonest.", len(recipes))
-        return recipes.most_common(1)[0][0] if recipes else cls()
+        recipe = recipes.most_common(1)[0][0] if recipes else cls()
+        return replace(recipe, time_window=recipe.time_window or _shared_window(images))
+
+
+def _shared_window(images: Sequence[Path]) -> Window | None:
+    """The minutes over which most of these prepared `images` were averaged."""
+    if not (spans := list(filter(None, map(frame_minutes, images)))):
+        return None
+    start, end = usual = np.median(spans, axis=0).round(1).tolist()
+    alike = np.count_nonzero(np.abs(np.subtract(spans, usual)).max(axis=1) <= SAME_MINUTES)
+    return (start, end) if alike >= 0.8 * len(images) else None

@@ -10,14 +10,17 @@ from scipy import ndimage
 from uad_lightning.core.channels import channel_kind, has_bias_field
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
+from uad_lightning.core.tracers import rises_in_disease
 from uad_lightning.core.wording import when_training
 from uad_lightning.registration import engine
 from uad_lightning.registration.alignment import Fixed, align_brain, align_channel
 from uad_lightning.registration.inputs import DEEPBET, Companion, RawScan
+from uad_lightning.registration.pet import is_featureless
 from uad_lightning.registration.quality import Quality, dice, similarity
 from uad_lightning.registration.recipe import Recipe
 from uad_lightning.registration.sampling import Image, Route, grid_around
 from uad_lightning.registration.transforms import Transforms
+from uad_lightning.registration.uptake import align_uptake
 
 BIAS_MM = 6.0
 """The voxel size that the bias field is fitted on."""
@@ -51,6 +54,11 @@ def prepare(scan: RawScan, anchor: str, target: Target, recipe: Recipe) -> Prepa
     """Register `scan` by its `anchor` channel. Its lesion, tissue and healthy images are only carried along."""
     found, mask_source = scan.find_brain(anchor)
     rigid, brain = _coregister(scan.channels, anchor, found)
+    if channel_kind(anchor) == "pet" and is_featureless(scan.channels[anchor], brain):
+        raise UserError(
+            f"{scan.record.channels[anchor]} has the same uptake all through, so it shows no brain. "
+            "Check in a viewer that it is a scan of a head, and neither a phantom nor a mask."
+        )
     fields = {
         name: _bias_field(name, image, brain, rigid[name])
         for name, image in scan.channels.items()
@@ -63,17 +71,26 @@ def prepare(scan: RawScan, anchor: str, target: Target, recipe: Recipe) -> Prepa
         return Image(image.data / fields[channel], image.grid)
 
     channels = {name: corrected(image, name) for name, image in scan.channels.items()}
-    fixed = Fixed.of(target.image, target.mask)
-    affine, warps = align_brain(fixed, channels[anchor], brain.data, recipe.registration == "nonlinear")
-    transforms, grid = Transforms(affine, rigid, warps), target.image.grid
+    fixed, grid, head = Fixed.of(target.image, target.mask), target.image.grid, channels[anchor]
+    nonlinear, pet_alone = recipe.registration == "nonlinear", mask_source == DEEPBET and channel_kind(anchor) == "pet"
+    affine, warps = align_brain(fixed, head, brain.data, nonlinear and not pet_alone)
+    transforms = Transforms(affine, rigid, warps)
 
     mask = brain.resample_mask(grid, transforms.from_target(anchor))
+    overlap = dice(mask, target.mask)
     if mask_source == DEEPBET and channel_kind(found.channel) not in ("t1", "unknown"):
-        in_view = target.mask & channels[anchor].covers(grid, transforms.from_target(anchor))
+        in_view = target.mask & head.covers(grid, transforms.from_target(anchor))
         _require_whole_brain(scan.record.channels[found.channel], dice(mask, in_view))
+    if pet_alone:
+        # deepbet's mask was only a start. It may hold some neck, and leave out the very cortex that is diseased.
+        affine = affine if rises_in_disease(anchor) else align_uptake(target.image, target.mask, head, affine)
+        brain = Image(Image(target.mask, grid).resample_mask(head.grid, [np.linalg.inv(affine)]), head.grid)
+        affine, warps = align_brain(fixed, head, brain.data, True) if nonlinear else (affine, ())
+        transforms = Transforms(affine, rigid, warps)
+        mask = target.mask & head.covers(grid, transforms.from_target(anchor))
     kept = ndimage.binary_dilation(mask | target.mask, iterations=RIM_VOXELS)
     images = {name: image.resample(grid, transforms.from_target(name)) * kept for name, image in channels.items()}
-    quality = _score(images, anchor, mask, target, affine)
+    quality = _score(images, anchor, mask, target, affine, overlap)
     if quality.failures:
         raise UserError(
             f"the registration of {scan.record.channels[anchor]} failed: {', and '.join(quality.failures)}. Check in a "
@@ -81,11 +98,11 @@ def prepare(scan: RawScan, anchor: str, target: Target, recipe: Recipe) -> Prepa
             "If the skull was badly removed, give a brain_mask."
         )
 
-    if mask_source == DEEPBET and channel_kind(anchor) == "pet":
-        # A mask that follows the uptake would leave out the very cortex that is diseased.
-        mask = in_view
-        brain = Image(Image(mask, grid).resample_mask(brain.grid, transforms.to_target(anchor)), brain.grid)
     scales = {name: _reference_uptake(name, image, mask, grid, recipe) for name, image in images.items()}
+    if pet_alone and target.own_contrast:
+        # The part of the reference region that is in view may be the brighter. The controls' mean shows by how much.
+        part, whole = (_reference_uptake(anchor, target.image.data, one, grid, recipe) for one in (mask, target.mask))
+        scales[anchor] *= whole / part
     images = {name: image / scales[name] for name, image in images.items()}
     for column, companion in scan.companions.items():
         channel, route = companion.channel, transforms.from_target(companion.channel)
@@ -153,7 +170,7 @@ def _reference_uptake(name: str, image: np.ndarray, mask: np.ndarray, grid: Grid
 
 
 def _score(
-    images: Mapping[str, np.ndarray], anchor: str, mask: np.ndarray, target: Target, affine: np.ndarray
+    images: Mapping[str, np.ndarray], anchor: str, mask: np.ndarray, target: Target, affine: np.ndarray, overlap: float
 ) -> Quality:
     size, scales = target.image.grid.voxel_size.mean(), np.linalg.svd(affine[:3, :3], compute_uv=False)
     across = not target.own_contrast and channel_kind(anchor) != "t1"
@@ -166,7 +183,7 @@ def _score(
     others = [compare(images[anchor], image, mask, True) for name, image in images.items() if name != anchor]
     return Quality(
         similarity=compare(target.image.data, images[anchor], mask & target.mask & (images[anchor] != 0), across),
-        overlap=dice(mask, target.mask),
+        overlap=overlap,
         stretch=float(scales[0] / scales[-1]),
         channel_similarity=min(others, default=None),
         across_contrasts=across,

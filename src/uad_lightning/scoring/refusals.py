@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from uad_lightning.cohort.checks import file_faults, scan_faults
-from uad_lightning.cohort.prepared import preparation_faults
+from uad_lightning.cohort.prepared import REGISTER, preparation_faults
 from uad_lightning.cohort.scans import NAME_THE_LABELS
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
+from uad_lightning.io.images import read_timing
 from uad_lightning.io.progress import log
 from uad_lightning.registration import extras
 from uad_lightning.runs.folder import Run
@@ -27,12 +28,22 @@ def find_refusals(run: Run, records: Sequence[ScanRecord], register: bool) -> Re
         found = file_faults(records, run.reader)
     else:
         reference = None if run.config.evaluation.allow_unlike else run.reference
-        found = scan_faults(list(map(run.reference.adopt, records)), run.reader, run.grid, reference)
+        checked = scan_faults(list(map(run.reference.adopt, records)), run.reader, run.grid, reference)
+        windowed = run.manifest["recipe"].get("time_window")
+        found = (
+            faults or (_unwindowed(record) if windowed else []) for record, faults in zip(records, checked, strict=True)
+        )
     refusals = {
         record.name: preparation_faults(next(iter(record.channels.values()))) or faults
         for record, faults in zip(records, found, strict=True)
     }
     return {name: faults for name, faults in refusals.items() if faults}
+
+
+def _unwindowed(record: ScanRecord) -> list[str]:
+    """Only the raw scans' route takes the frames of the controls' time window."""
+    dynamic = [path for path in record.channels.values() if read_timing(path)]
+    return [f"{path} has several frames, which must be averaged as the controls' were. {REGISTER}" for path in dynamic]
 
 
 def all_faults(refusals: Refusals) -> Iterator[str]:
