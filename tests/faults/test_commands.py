@@ -111,7 +111,7 @@ def cases(tmp_path_factory, trained):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("uad_lightning.detectors.scopes.LATENT_BYTES_PER_SHARD", 400_000)
-        patch.setattr("uad_lightning.runs.folder.uuid", type("Fixed", (), {"uuid4": lambda: uuid.UUID(int=1)}))
+        patch.setattr("uad_lightning.runs.starting.uuid", type("Fixed", (), {"uuid4": lambda: uuid.UUID(int=1)}))
         yield case
 
 

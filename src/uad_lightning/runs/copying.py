@@ -23,8 +23,9 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.io.checksums import checksums, with_checksum
 from uad_lightning.io.files import atomic, discard_drafts, write_json, write_text
 from uad_lightning.io.stored import CONFIG, FORMAT, MANIFEST, REFERENCE, SUBJECTS, read_versioned
-from uad_lightning.runs.folder import Run, trained_settings
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.manifests import read_detector_manifest
+from uad_lightning.runs.starting import trained_settings
 from uad_lightning.runs.store import DetectorStore
 from uad_lightning.runs.weights import Weights, bare_checkpoint, state_digest
 

@@ -1,67 +1,49 @@
-"""The run folder: what it holds, and how one is started, resumed and opened."""
+"""The run folder: how one is opened, and what it holds."""
 
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from uad_lightning.cohort.columns import without_unused_columns
-from uad_lightning.cohort.copies import sketch
 from uad_lightning.cohort.intensity import per_channel
 from uad_lightning.cohort.leaks import reuse_faults
 from uad_lightning.cohort.levelling import Leveller
 from uad_lightning.cohort.reference import Reference
-from uad_lightning.cohort.scans import ScanReader, scan_digest
-from uad_lightning.cohort.table import read_table, write_table
-from uad_lightning.config import sources
-from uad_lightning.config.identity import INCIDENTAL, LOCAL_DEFAULTS, Settings, differences, flatten, run_settings
-from uad_lightning.config.migrations import upgrade_config, upgrade_detector
+from uad_lightning.cohort.scans import ScanReader
+from uad_lightning.cohort.table import read_table
+from uad_lightning.config.identity import LOCAL_DEFAULTS, differences, flatten
+from uad_lightning.config.migrations import upgrade_detector
 from uad_lightning.config.run import Config, Overrides, resolve_config
 from uad_lightning.config.schema import dump
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.levels import MEDIAN
 from uad_lightning.core.records import Cohort, Scan, ScanRecord, controls_in
-from uad_lightning.io.checksums import checksums, verify_files, with_checksum
-from uad_lightning.io.files import digest, flush, write_json, write_text
-from uad_lightning.io.images import image_digest
+from uad_lightning.io.checksums import verify_files
 from uad_lightning.io.locks import lock
-from uad_lightning.io.outputs import OutputFolder
 from uad_lightning.io.pretrained import locate_run, pretrained_name
 from uad_lightning.io.stored import (
     CONFIG,
     DETECTOR_FOLDER,
     DETECTOR_MANIFEST,
-    EVALUATION_FOLDERS,
-    FORMAT,
     MANIFEST,
     REFERENCE,
     SUBJECTS,
     TRIVIAL_BASELINES,
 )
-from uad_lightning.processes.threads import thread_map
 from uad_lightning.registration import Recipe
 from uad_lightning.registration.sampling import Image
 from uad_lightning.registration.template import with_suvr
-from uad_lightning.runs.manifests import read_detector_manifest, read_run_manifest
-
-OWN_NAMES = (
-    CONFIG,
-    SUBJECTS,
-    REFERENCE,
-    "metrics.csv",
-    "checkpoints",
-    DETECTOR_FOLDER,
-    "pictures",
-    *EVALUATION_FOLDERS.values(),
+from uad_lightning.runs.manifests import (
+    USED,
+    read_detector_manifest,
+    read_run_manifest,
+    read_stored_config,
+    subjects_digest,
 )
 
 LEVELS = f"{REFERENCE}/levels.npz"
-USED = ("used_participants", "used_files", "used_voxels")
-"""The entries of the manifest by which a run knows its subjects again."""
 ADJUSTABLE = (
     *LOCAL_DEFAULTS,
     "tracker.project",
@@ -85,49 +67,6 @@ class Run:
     manifest: dict[str, Any]
 
     @classmethod
-    def start(
-        cls, path: Path, config: Config, records: Sequence[ScanRecord], grid: Grid, source: Self | None = None
-    ) -> Self:
-        """Make a run in `path`, or go on with the same one there. All ranks may call this at once.
-
-        `source` is the run whose weights it starts from.
-        """
-        config = config.on(grid)
-        with lock(path, "start"):
-            if not (path / MANIFEST).exists():
-                write_json(path / MANIFEST, with_checksum(_new_manifest(config, records, grid, source)))
-            # The same scans may have moved, or gained lesion masks.
-            write_subjects(path, records)
-            if not (path / CONFIG).exists():
-                write_text(path / CONFIG, config.to_yaml(), durable=True)
-        return cls(path, config, read_run_manifest(path))
-
-    @classmethod
-    def earlier(cls, path: Path, config: Config, records: Sequence[ScanRecord], trust: bool) -> Self | None:
-        """The run in `path`, if this same command made one. A folder that holds anything else of value is refused."""
-        if not OutputFolder(path / MANIFEST, OWN_NAMES).is_marked():
-            return None
-        manifest = read_run_manifest(path)
-        if cls(path, config, manifest).derived:
-            raise UserError(f"{path} holds a run that was exported or calibrated, not trained. Choose another --out.")
-        grid = Grid.from_json(manifest["grid"])
-        config = config.on(grid)
-        stored = config
-        if (path / CONFIG).exists():
-            upgraded = _stored_config(path, manifest)
-            stored, written = resolve_config(upgraded, None, trust), flatten(sources.read_yaml(path / CONFIG))
-            if later := {name: value for name, value in flatten(upgraded).items() if name not in written}:
-                config = _with_old_values(config, later, trust)
-        old, new = (run_settings(dump(one)) for one in (stored.on(grid), config))
-        names = [name for name in old | new if old.get(name) != new.get(name)]
-        changes = [f"its {name} is {old.get(name)}, not {new.get(name)}" for name in names]
-        if manifest["subjects"] != _subjects_digest(records):
-            changes.append("its subjects, their splits or their scans are not this table's")
-        if changes:
-            raise UserError(f"{path} holds a different run: {'; '.join(changes[:5])}. Choose another --out.")
-        return cls(path, config, manifest)
-
-    @classmethod
     def open(cls, path: Path, overrides: Overrides | None = None, trust: bool = False) -> Self:
         """The run at `path`, or around it if that is a checkpoint. Nothing in it is executed."""
         path = locate_run(path)
@@ -148,7 +87,7 @@ class Run:
         if not (folder / CONFIG).is_file():
             raise UserError(f"{folder / CONFIG} is missing. Restore it from a copy, or repeat the train command.")
         manifest = read_run_manifest(folder)
-        stored = _stored_config(folder, manifest)
+        stored = read_stored_config(folder, manifest)
         local = dict(LOCAL_DEFAULTS)
         if stored.get("tracker", {}).get("mode") == "disabled":
             del local["tracker.mode"]
@@ -266,7 +205,7 @@ class Run:
         """Whether it has any control in `val` or `calibration`."""
         if self.exported:
             return self.manifest["holds_out"]
-        return any(self.manifest["controls"][split] != _subjects_digest([]) for split in ("val", "calibration"))
+        return any(self.manifest["controls"][split] != subjects_digest([]) for split in ("val", "calibration"))
 
     @property
     def training_controls(self) -> int:
@@ -288,13 +227,6 @@ class Run:
     @property
     def detectors(self) -> Path:
         return self.path / DETECTOR_FOLDER
-
-    def finish(self) -> None:
-        """Flush the run to the disk and mark it finished, after which nothing in it is made again."""
-        for name in OWN_NAMES:
-            flush(self.path / name)
-        done = {"finished": True, "checksums": checksums(self.path, f"{REFERENCE}/*")}
-        write_json(self.path / MANIFEST, with_checksum(self.manifest | done))
 
     def records(self) -> list[ScanRecord]:
         """The rows of its table, of which an exported run has none."""
@@ -322,7 +254,7 @@ class Run:
         records = controls_in(self.records(), split)
         remedy = f"Fitting a detector needs them: restore them, or correct their paths in {self.path / SUBJECTS}."
         try:
-            same = _subjects_digest(records) == self.manifest["controls"][split]
+            same = subjects_digest(records) == self.manifest["controls"][split]
         except (OSError, UserError) as error:
             raise UserError(f"The run's {split} scans cannot be read ({error}). {remedy}") from error
         if not same:
@@ -351,61 +283,3 @@ class Run:
                     f"Undo the edit. For the new value, add a detector: `uad fit {self.name} --detector {name} "
                     f"--name NEW_NAME --{setting} VALUE`."
                 )
-
-
-def trained_settings(config: Config) -> Settings:
-    """The settings that cannot change once training has begun. Each detector's manifest holds its own."""
-    return flatten(dump(config), (*INCIDENTAL, *ADJUSTABLE, "evaluation", "detectors", "postprocess"))
-
-
-def write_subjects(run: Path, records: Sequence[ScanRecord]) -> None:
-    """Write the run's table, without unused columns. The `train` and `calibration` rows lose their age and sex."""
-    rows = [replace(one, age=None, sex=None) if one.split in ("train", "calibration") else one for one in records]
-    write_table(run / SUBJECTS, list(map(without_unused_columns, rows)))
-
-
-def _with_old_values(config: Config, later: Settings, trust: bool) -> Config:
-    """Give the settings that were added `later` their old values, so that an older run resumes as it began."""
-    settings = flatten(dump(config))
-    return resolve_config(dump(config), {name: value for name, value in later.items() if name in settings}, trust)
-
-
-def _stored_config(folder: Path, manifest: dict[str, Any]) -> sources.Tree:
-    return upgrade_config(sources.read_yaml(folder / CONFIG), manifest["format"])
-
-
-def _new_manifest(config: Config, records: Sequence[ScanRecord], grid: Grid, source: Run | None) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "version": version("uad_lightning"),
-        "id": uuid.uuid4().hex[:12],
-        "finished": False,
-        "channels": list(records[0].channels),
-        "grid": grid.to_json(),
-        "settings": trained_settings(config),
-        "recipe": Recipe.of(controls_in(records, "train")).to_json(),
-        **subject_entries(records, source),
-    }
-
-
-def subject_entries(records: Sequence[ScanRecord], source: Run | None = None) -> dict[str, Any]:
-    """What a manifest holds about the rows of its table. Those whom the `source` of its weights used stay used."""
-    used = [record for record in records if record.split != "test"]
-    files = {path for record in used for path in record.channels.values()}
-    earlier = source.manifest if source else {}
-    ids, digests, sketches = (earlier.get(name, []) for name in USED)
-    return {
-        "subjects": _subjects_digest(records),
-        "controls": {split: _subjects_digest(controls_in(used, split)) for split in ("train", "val", "calibration")},
-        "used_participants": sorted({*ids, *(record.participant_id for record in used)}),
-        "used_files": sorted([*digests, *thread_map(image_digest, files)]),
-        "used_voxels": sorted([*sketches, *filter(None, thread_map(sketch, files))], key=tuple),
-    }
-
-
-def _subjects_digest(records: Sequence[ScanRecord]) -> str:
-    """Test scans count by name alone, since training never reads them."""
-    scans = thread_map(lambda record: None if record.split == "test" else scan_digest(record), records)
-    return digest(
-        [[record.name, record.split, record.group, scan] for record, scan in zip(records, scans, strict=True)]
-    )

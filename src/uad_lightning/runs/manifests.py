@@ -1,13 +1,23 @@
 """Reading the manifests of a run and of its detectors. A damaged one gets a message, whatever the damage."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from uad_lightning.cohort.scans import scan_digest
+from uad_lightning.config import sources
+from uad_lightning.config.migrations import upgrade_config
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.checksums import RESTORE
-from uad_lightning.io.stored import DETECTOR_MANIFEST, MANIFEST, read_versioned
+from uad_lightning.io.files import digest
+from uad_lightning.io.stored import CONFIG, DETECTOR_MANIFEST, MANIFEST, read_versioned
+from uad_lightning.processes.threads import thread_map
+
+USED = ("used_participants", "used_files", "used_voxels")
+"""The entries of the manifest by which a run knows its subjects again."""
 
 
 class _Grid(BaseModel):
@@ -66,6 +76,19 @@ def read_detector_manifest(detector: Path) -> dict[str, Any]:
     if not (detector / DETECTOR_MANIFEST).exists():
         raise UserError(f"The detector {detector} is missing. Fit it with `uad fit RUN --detector {detector.name}`.")
     return _checked(read_versioned(detector / DETECTOR_MANIFEST), _Detector, detector / DETECTOR_MANIFEST)
+
+
+def read_stored_config(folder: Path, manifest: dict[str, Any]) -> sources.Tree:
+    """A run's settings, in today's format."""
+    return upgrade_config(sources.read_yaml(folder / CONFIG), manifest["format"])
+
+
+def subjects_digest(records: Sequence[ScanRecord]) -> str:
+    """Test scans count by name alone, since training never reads them."""
+    scans = thread_map(lambda record: None if record.split == "test" else scan_digest(record), records)
+    return digest(
+        [[record.name, record.split, record.group, scan] for record, scan in zip(records, scans, strict=True)]
+    )
 
 
 def _checked(manifest: dict[str, Any], schema: type[BaseModel], path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from uad_lightning.config.migrations import upgrade_detector
-from uad_lightning.config.run import TRIVIAL_BASELINES, Config
+from uad_lightning.config.run import Config
 from uad_lightning.config.schema import Part, dump, resolve
 from uad_lightning.core.errors import UserError
 from uad_lightning.detectors import Arrays, Detector
@@ -18,7 +18,7 @@ from uad_lightning.io.checksums import RESTORE, checksums, verify_files, with_ch
 from uad_lightning.io.disk import require_room, write_array
 from uad_lightning.io.files import atomic, digest, discard, read_json, write_json
 from uad_lightning.io.locks import lock
-from uad_lightning.io.stored import CONFIG, DETECTOR_MANIFEST, FORMAT, MANIFEST
+from uad_lightning.io.stored import CONFIG, DETECTOR_MANIFEST, FORMAT, MANIFEST, TRIVIAL_BASELINES
 from uad_lightning.postprocess import Calibration, Postprocess
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.manifests import read_detector_manifest

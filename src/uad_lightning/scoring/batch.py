@@ -12,7 +12,6 @@ import numpy as np
 from uad_lightning.cohort.checks import as_fault_of
 from uad_lightning.cohort.prepared import registration_warnings
 from uad_lightning.cohort.scans import truth_digests
-from uad_lightning.config.run import TRIVIAL_BASELINES
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Scan, ScanRecord
@@ -21,6 +20,7 @@ from uad_lightning.io.files import digest, write_json
 from uad_lightning.io.images import image_digest, write_volume
 from uad_lightning.io.progress import log
 from uad_lightning.io.pseudonyms import without_identity
+from uad_lightning.io.stored import TRIVIAL_BASELINES
 from uad_lightning.processes.threads import thread_map
 from uad_lightning.runs.sharing import Job, Worker, share
 from uad_lightning.scoring.evaluator import Evaluator, Examination

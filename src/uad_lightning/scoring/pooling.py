@@ -15,11 +15,12 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.files import digest, file_digest, read_json, write_json
 from uad_lightning.io.images import read_volume
+from uad_lightning.io.stored import WORK
 from uad_lightning.metrics import Truth
 from uad_lightning.metrics.pooled import pooled_metrics
 from uad_lightning.metrics.scans import scan_auroc
 from uad_lightning.runs.sharing import Job, Worker, share
-from uad_lightning.scoring.results import WORK, Results, ResultsFolder
+from uad_lightning.scoring.results import Results, ResultsFolder
 
 STAGE = "pooled"
 

@@ -19,8 +19,9 @@ from uad_lightning.io.pretrained import refuse_writing
 from uad_lightning.io.stored import SUBJECTS
 from uad_lightning.postprocess.calibration import controls_needed
 from uad_lightning.runs.copying import is_new, new_run, public_config, write_weights
-from uad_lightning.runs.folder import Run, subject_entries, write_subjects
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import launch
+from uad_lightning.runs.starting import subject_entries, write_subjects
 from uad_lightning.runs.store import detector_stores
 from uad_lightning.runs.weights import Weights
 from uad_lightning.scoring.recalibration import is_recentred, read_controls, recalibrate

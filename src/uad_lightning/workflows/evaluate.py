@@ -7,13 +7,14 @@ from uad_lightning.config.run import Overrides
 from uad_lightning.core.errors import UserError
 from uad_lightning.io.pretrained import locate_run
 from uad_lightning.io.progress import log
+from uad_lightning.io.stored import EVALUATION_FOLDERS, SUBJECTS, WORK
 from uad_lightning.reports.cohort import score_and_report
-from uad_lightning.runs.folder import EVALUATION_FOLDERS, SUBJECTS, Run
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import Worker, exclusive, launch
 from uad_lightning.runs.store import DetectorStore, Method, stored_names
 from uad_lightning.runs.weights import Weights
 from uad_lightning.scoring.fitting import cohort_loader, fit_detectors
-from uad_lightning.scoring.results import WORK, Results, ResultsFolder
+from uad_lightning.scoring.results import Results, ResultsFolder
 from uad_lightning.scoring.scorer import Scorer
 from uad_lightning.scoring.selection import records_to_evaluate
 from uad_lightning.tracking.results import evaluation_tracker, log_results

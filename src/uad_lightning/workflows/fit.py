@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from uad_lightning.config.run import TRIVIAL_BASELINES, Overrides, check_detector_name, load_detector
+from uad_lightning.config.run import Overrides, check_detector_name, load_detector
 from uad_lightning.config.schema import dump, resolve
 from uad_lightning.core.errors import UserError, raise_faults
+from uad_lightning.io.stored import TRIVIAL_BASELINES
 from uad_lightning.postprocess import Postprocess
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive, launch

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from uad_lightning.config.run import Overrides
 from uad_lightning.core.errors import UserError
 from uad_lightning.io.files import write_json
-from uad_lightning.io.stored import FORMAT, FUSION, SUBJECTS
+from uad_lightning.io.stored import FORMAT, FUSION, SUBJECTS, WORK
 from uad_lightning.reports.cohort import score_and_report
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive, launch
 from uad_lightning.scoring.fusion import Fusion, Member
 from uad_lightning.scoring.fusion_checks import check_runs, checked_visits, earlier_scans
-from uad_lightning.scoring.results import WORK, Results, ResultsFolder
+from uad_lightning.scoring.results import Results, ResultsFolder
 
 Paths = str | Path | Sequence[str | Path]
 

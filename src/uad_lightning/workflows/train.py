@@ -20,6 +20,7 @@ from uad_lightning.models.fixed import FixedModel
 from uad_lightning.processes.ranks import is_first_process
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive, launch
+from uad_lightning.runs.starting import earlier_run, finish_run, start_run
 from uad_lightning.runs.weights import build_model, read_checkpoint, store_fixed
 from uad_lightning.scoring.fitting import cohort_loader
 from uad_lightning.tracking.tracker import Tracker
@@ -86,21 +87,21 @@ def train_config(
     if source:
         source.check_channels(list(records[0].channels))
 
-    earlier = Run.earlier(out, config, records, trust)
+    earlier = earlier_run(out, config, records, trust)
     if (grid := earlier.grid if earlier else checked_grid) is None:
         grid = check_cohort(config, records)
         check_method(config, records, grid)
     if source and not earlier:
         source.check_held_out(records)
     with exclusive(out):
-        earlier = Run.earlier(out, config, records, trust)  # Another command may have come during the checks.
-        run = Run.start(out, earlier.config if earlier else config, records, grid, source.run if source else None)
+        earlier = earlier_run(out, config, records, trust)  # Another command may have come during the checks.
+        run = start_run(out, earlier.config if earlier else config, records, grid, source.run if source else None)
         if run.finished:
             log.info("%s is already finished.", out)
         else:
             _fit(run, records, source)
             if is_first_process():
-                run.finish()
+                finish_run(run)
     return out
 
 

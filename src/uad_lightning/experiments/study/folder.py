@@ -24,9 +24,9 @@ from uad_lightning.experiments.study.plan import Plan, PlannedRun
 from uad_lightning.io.files import digest, read_json, write_json
 from uad_lightning.io.outputs import OutputFolder
 from uad_lightning.io.progress import log
-from uad_lightning.io.stored import read_versioned
+from uad_lightning.io.stored import CONFIG, MANIFEST, SUBJECTS, read_versioned
 from uad_lightning.io.tsv import write_tsv
-from uad_lightning.runs.folder import CONFIG, MANIFEST, SUBJECTS, Run
+from uad_lightning.runs.starting import earlier_run
 from uad_lightning.scoring.evaluations import is_evaluated
 
 Status = Literal["pending", "queued", "running", "interrupted", "failed", "finished"]
@@ -165,7 +165,7 @@ class StudyFolder:
             ):
                 continue
             try:
-                if earlier := Run.earlier(folder, config, self.records(run), trust):
+                if earlier := earlier_run(folder, config, self.records(run), trust):
                     grids[scans] = earlier.grid
             except UserError as error:
                 faults.append(str(error).replace("Choose another --out.", self.remedy_for_change))

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from uad_lightning.io.stored import EVALUATION_FOLDERS
 from uad_lightning.reports.cohort import score_and_report
-from uad_lightning.runs.folder import EVALUATION_FOLDERS, Run
+from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import Worker
 from uad_lightning.runs.store import Method
 from uad_lightning.runs.weights import Weights

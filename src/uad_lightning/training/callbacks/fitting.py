@@ -16,8 +16,8 @@ from uad_lightning.io.progress import log
 from uad_lightning.io.stored import CONFIG, MANIFEST
 from uad_lightning.models import Model
 from uad_lightning.processes.ranks import is_first_process
-from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import exclusive
+from uad_lightning.runs.starting import earlier_run, finish_run, start_run
 from uad_lightning.runs.weights import Weights, read_checkpoint, state_digest, store_fixed
 from uad_lightning.scoring.fitting import cohort_loader, pairing_faults
 from uad_lightning.tracking.tracker import Tracker
@@ -68,7 +68,7 @@ class FitDetectors(CheckOutputs):
         with exclusive(self.out):
             self._require_new(config, data)
             trainer.strategy.barrier()
-            run = Run.start(self.out, config, data.records, data.grid)
+            run = start_run(self.out, config, data.records, data.grid)
             store_fixed(run, model, trainer.global_step)
             # Batch norm's statistics differ between ranks, so all take those that were stored.
             model.load_state_dict(state := read_checkpoint(run.best_checkpoint)["state_dict"])
@@ -77,7 +77,7 @@ class FitDetectors(CheckOutputs):
                 run.store_reference()
                 Detection(run, load, tracker).detect(worker_of(trainer), weights)
             if is_first_process():
-                run.finish()
+                finish_run(run)
         if isinstance(network := config.model.settings.get("network"), Foreign) and not network.settings:
             log.warning(
                 "The arguments of your %s are not known. Before a command opens the run, add them under model.network "
@@ -98,7 +98,7 @@ class FitDetectors(CheckOutputs):
         return resolve_config(sources.settle(tree, Path.cwd()), self.overrides, trust=True).for_table(data.records)
 
     def _require_new(self, config: Config, data: CohortDataModule) -> None:
-        if (self.out / MANIFEST).exists() or Run.earlier(self.out, config, data.records, trust=False):
+        if (self.out / MANIFEST).exists() or earlier_run(self.out, config, data.records, trust=False):
             raise UserError(f"{self.out} holds a run with other weights. Give FitDetectors another folder.")
 
 
