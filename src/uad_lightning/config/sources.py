@@ -24,6 +24,8 @@ MODEL_PATH_SETTINGS = ("weights_file",)
 SECTIONS = ("model", "data", "detectors", "trainer")
 COHORT_SECTIONS = ("cohorts", "raw_cohorts")
 """In a study, each holds the paths of tables."""
+MINUS_ONE = {"max_steps": None, "max_epochs": None, "devices": "auto"}
+"""What Lightning means by -1 for these arguments of its `Trainer`."""
 MAX_CONFIG_BYTES, MAX_NODES, MAX_DEPTH = 2**20, 20_000, 40
 _NOT_TEXT = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 """What YAML's escapes can make, but no file name or message can hold. The gap is for a path's undecodable bytes."""
@@ -164,6 +166,7 @@ def settle(tree: Tree, folder: Path) -> Tree:
     for name, entry in detectors.items():
         if isinstance(entry, str) and entry not in NULLS:
             detectors[name] = load(entry if entry in preset_files(DETECTORS) else _locate(entry, folder), DETECTORS)
+    trainer |= {name: meaning for name, meaning in MINUS_ONE.items() if str(trainer.get(name)) == "-1"}
     if trainer.get("max_steps") not in NULLS:
         trainer.setdefault("max_epochs", None)
     return tree

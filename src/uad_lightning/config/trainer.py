@@ -52,7 +52,7 @@ class TrainerSettings:
     max_steps: Count | None = None
     max_time: Annotated[str, AfterValidator(_duration)] | None = None
     limit_train_batches: BatchLimit = None
-    limit_val_batches: BatchLimit = None
+    limit_val_batches: BatchLimit | Annotated[int, Field(ge=0, le=0)] = None
     gradient_clip_val: Positive | None = None
     accumulate_grad_batches: Count = 1
     deterministic: bool | Literal["warn"] = False

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from uad_lightning.core.protocols import Reconstructor
@@ -53,7 +54,9 @@ class ReconstructionPictures(Callback):
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Tensor, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if batch_idx == 0 and trainer.is_global_zero and isinstance(pl_module, Reconstructor):
+        # A model of the user's own may reconstruct scans, and yet have no `forward` for samples.
+        draws = isinstance(pl_module, Reconstructor) and is_overridden("forward", pl_module)
+        if batch_idx == 0 and trainer.is_global_zero and draws:
             draw, count = (volume_sheet, PICTURED_VOLUMES) if batch.ndim == 6 else (patch_sheet, PICTURED_PATCHES)
             samples = batch[:count, 0]
             sheet = draw(samples.cpu().numpy(), pl_module(samples).float().cpu().numpy())
