@@ -29,6 +29,10 @@ LARGEST = {
     "transformer_width": 32,
     "transformer_depth": 2,
     "flow_steps": 2,
+    "attention_levels": 2,
+    "scored_count": 4,
+    "restoration_steps": 2,
+    "candidates": 4000,
     "samples": 2000,
     "components": 3,
     "max_dimensions": 2,  # mmst-weight finds only what is unusual along every axis.

@@ -14,7 +14,7 @@ from uad_lightning.detectors import ScanView
 from uad_lightning.detectors.blind import Blind
 from uad_lightning.detectors.scopes import PerScan, Pooled
 from uad_lightning.detectors.whole_scan import ScanScore
-from uad_lightning.models.slices import SliceModel
+from uad_lightning.models.slices import SliceEncoder
 from uad_lightning.postprocess import Postprocess
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.sharing import launch
@@ -88,7 +88,7 @@ def test_a_pair_ranks_a_planted_lesion_or_is_refused_with_the_valid_ones(model, 
     if isinstance(detector, Blind):
         assert np.array_equal(map_of("bright"), healthy)
         return
-    if isinstance(bench.model, SliceModel) and isinstance(detector, PerScan | Pooled):
+    if isinstance(bench.model, SliceEncoder) and isinstance(detector, PerScan | Pooled):
         # These features are so coarse, and mostly say where a cell is, that a lesion's may pass for those of another
         # place. So the map need only change at the lesion, more than elsewhere.
         needed, aurocs = 0.6, (auroc(abs(map_of(name) - healthy)) for name in LESIONS)

@@ -39,3 +39,15 @@ def test_the_short_presets_use_it_even_without_val_controls_and_the_paper_s_does
     assert paper["default"].settings == {"residual": "absolute"}
     records = [ScanRecord(name, {}, split="train", group="control") for name in "abc"]
     assert pairing_faults(short, Ones(), records) == []
+
+
+@pytest.mark.parametrize(("channel", "expected"), [("T1w", [2, 1]), ("FLAIR", [1, 2]), ("SWI", [2, 2])])
+def test_directed_mri_halves_a_change_against_the_usual_direction_of_lesions(channel, expected):
+    class Blank:
+        def reconstruct(self, image, region):
+            return torch.zeros(2, 1)
+
+    grid, brain, detector = Grid((1, 1, 2), np.eye(4)), np.ones((1, 1, 2), bool), DirectedResidual(directed_mri=True)
+    controls = Cohort(np.float32([4, 5, 6]).reshape(3, 1, 1, 1, 1) * brain, 3 * brain, grid, (channel,))
+    view = ScanView(Scan("s", np.float32([[[[3, 7]]]]), brain, grid, grid), Blank(), 0)
+    assert detector.score(view, [fit() for fit in detector.shards(Blank(), controls, 0)]) == pytest.approx(expected)

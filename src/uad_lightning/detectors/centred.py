@@ -56,12 +56,12 @@ class CentredScore(ModelScore):
 
     def score_val(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         (fitted,), scan = shards, view.scan
-        scores, count = _everywhere(view.model, scan.image), int(fitted["controls"])
+        scores, count = everywhere(view.model, scan.image), int(fitted["controls"])
         others = (count * fitted["mean"] - self._mean([scores], scan.grid)) / (count - 1)
         return scores[scan.mask] - self._offsets(others, scan.mask)
 
     def _fit(self, model: VoxelScorer, controls: Cohort) -> Arrays:
-        mean = self._mean((_everywhere(model, image) for image in controls.images), controls.grid)
+        mean = self._mean((everywhere(model, image) for image in controls.images), controls.grid)
         return {"mean": mean, "controls": np.array(len(controls))}
 
     def _mean(self, maps: Iterable[np.ndarray], grid: Grid) -> np.ndarray:
@@ -79,5 +79,6 @@ class CentredScore(ModelScore):
         return (mean[mask] - np.quantile(mean[mean != 0], self.above_quantile)).clip(min=0)
 
 
-def _everywhere(model: VoxelScorer, image: np.ndarray) -> np.ndarray:
+def everywhere(model: VoxelScorer, image: np.ndarray) -> np.ndarray:
+    """The model's scores `[z, y, x]` of all of an image."""
     return model.score(image, Region.of(np.ones(image.shape[1:], bool))).cpu().numpy().reshape(image.shape[1:])

@@ -23,6 +23,9 @@ class FeatureMapper(Protocol):
     """A model whose features lie on a coarser lattice than a slice's pixels."""
 
     @property
+    def device(self) -> torch.device: ...
+
+    @property
     def latent_size(self) -> int: ...
 
     def feature_maps(self, slices: np.ndarray) -> Tensor:
@@ -58,14 +61,13 @@ class PaDiM(Detector):
         self.gaussian = Gaussian(shrinkage, ridge)
 
     def shards(self, model: FeatureMapper, controls: Cohort, seed: int) -> list[Callable[[], Arrays]]:
-        along_y, along_x = model.to_pixels()
-        positions = np.argwhere(along_y.T @ (controls.coverage > 0) @ along_x).astype(np.int32)
+        positions = positions_under(model, controls.coverage > 0)
         parts = spans(len(positions), COVARIANCE_BYTES_PER_SHARD // (4 * model.latent_size**2))
         return [partial(self._fit, model, controls, positions[part]) for part in parts]
 
     def _fit(self, model: FeatureMapper, controls: Cohort, positions: np.ndarray) -> Arrays:
         parts = spans(len(controls), FEATURE_BYTES_PER_BATCH // (4 * model.latent_size * len(positions)))
-        batches = (_features(model, controls.images[part], positions) for part in parts)
+        batches = (features_at(model, controls.images[part], positions) for part in parts)
         return {"positions": positions, **self.gaussian.fit_batches(batches)}
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
@@ -73,7 +75,7 @@ class PaDiM(Detector):
         distances, unknown = np.zeros((2, len(view.scan.mask), along_y.shape[1], along_x.shape[1]), np.float32)
         unknown += 1
         for shard in shards:
-            queries, places = _features(view.model, view.scan.image[None], shard["positions"]), shard["positions"].T
+            queries, places = features_at(view.model, view.scan.image[None], shard["positions"]), shard["positions"].T
             distances[*places], unknown[*places] = self.gaussian.score(shard, queries).numpy()[:, 0], 0
         # In torch: after a numpy product, BLAS's idle threads spin on the cores that the next scan's ResNet needs.
         rows, columns, maps = map(torch.from_numpy, (along_y, along_x, np.stack([distances, unknown])))
@@ -81,7 +83,13 @@ class PaDiM(Detector):
         return np.where(lacking > 0, UNSCORED, scores)
 
 
-def _features(model: FeatureMapper, images: np.ndarray, positions: np.ndarray) -> Tensor:
+def positions_under(model: FeatureMapper, mask: np.ndarray) -> np.ndarray:
+    """`[positions, 3]`: those that the voxels of `mask` are interpolated from."""
+    along_y, along_x = map(torch.from_numpy, model.to_pixels())
+    return (along_y.T @ torch.tensor(mask, dtype=torch.float32) @ along_x).nonzero().int().numpy()
+
+
+def features_at(model: FeatureMapper, images: np.ndarray, positions: np.ndarray) -> Tensor:
     """`[positions, scans, latent_size]` on the CPU, for `[scans, channels, z, y, x]` and `[positions, 3]`."""
     heights, slices = np.unique(positions[:, 0], return_inverse=True)
     index = [torch.from_numpy(axis.astype(np.int64)) for axis in (slices, *positions.T[1:])]

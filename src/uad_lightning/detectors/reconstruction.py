@@ -6,13 +6,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from scipy import ndimage
 
-from uad_lightning.core.channels import channel_kind
+from uad_lightning.core.channels import channel_contrast, channel_kind
 from uad_lightning.core.geometry import Region
 from uad_lightning.core.protocols import Reconstructor
 from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Share, Weight
 from uad_lightning.core.tracers import rises_in_disease
 from uad_lightning.detectors.base import UNSCORED, Arrays, Detector, ScanView
+from uad_lightning.transforms.levelling import LESION_SIGNS
 
 Residual = Literal["squared", "absolute", "darker", "brighter"]
 RESIDUALS: dict[Residual, Callable[[np.ndarray], np.ndarray]] = {
@@ -107,7 +108,7 @@ class ResidualZScore(ReconstructionError):
             variance[:, brain] += difference**2 / len(controls)
         variance = (variance - mean**2) * len(controls) / (len(controls) - 1)
         sigma = self.variance_smoothing_mm / controls.grid.voxel_size
-        variance = np.stack([_smoothed(channel, brain, sigma)[brain] for channel in variance])
+        variance = np.stack([smoothed(channel, brain, sigma)[brain] for channel in variance])
         deviation = np.ones_like(mean)
         deviation[:, brain] = np.sqrt(variance.clip(min=1e-4 * variance.mean() + 1e-24))
         return {"mean": mean.astype(np.float32), "deviation": deviation.astype(np.float32)}
@@ -124,9 +125,10 @@ class DirectedResidual(ResidualZScore):
     gives its absolute z-score. With too few `val` controls, the training controls take their place.
 
     Args:
-        contrary_weight: What a change of uptake in the other direction counts for. 1 favours neither.
+        contrary_weight: What a change in the other direction counts for. 1 favours neither.
         pet_smoothing_mm: The σ of the Gaussian over a PET channel's scores.
         variance_smoothing_mm: As for `ResidualZScore`.
+        directed_mri: Lean towards darker in a T1, and towards brighter in a FLAIR or a T2, as most lesions do.
 
     Example:
         >>> import numpy as np
@@ -142,23 +144,31 @@ class DirectedResidual(ResidualZScore):
     or_train = True
 
     def __init__(
-        self, contrary_weight: Share = 0.5, pet_smoothing_mm: Weight = 6.0, variance_smoothing_mm: Weight = 4.0
+        self,
+        contrary_weight: Share = 0.5,
+        pet_smoothing_mm: Weight = 6.0,
+        variance_smoothing_mm: Weight = 4.0,
+        directed_mri: bool = False,
     ) -> None:
         super().__init__("absolute", variance_smoothing_mm)
-        self.contrary_weight, self.pet_smoothing_mm = contrary_weight, pet_smoothing_mm
+        self.contrary_weight, self.pet_smoothing_mm, self.directed_mri = contrary_weight, pet_smoothing_mm, directed_mri
 
     def _fit(self, model: Reconstructor, controls: Cohort) -> Arrays:
         signs = [(1 if rises_in_disease(name) else -1) * (channel_kind(name) == "pet") for name in controls.channels]
-        return {**super()._fit(model, controls), "direction": np.array(signs, np.int8)}
+        fitted = {**super()._fit(model, controls), "direction": np.array(signs, np.int8)}
+        if self.directed_mri:
+            fitted["mri_direction"] = np.array([LESION_SIGNS[channel_contrast(name)] for name in controls.channels])
+        return fitted
 
     def _scores(self, differences: np.ndarray, fitted: Arrays, view: ScanView) -> np.ndarray:
         scores, mask = np.abs(differences), view.scan.mask
         known = fitted["brain"] & mask
+        for channel, sign in enumerate(fitted["direction"] + fitted.get("mri_direction", 0)):
+            scores[channel, sign * differences[channel] < 0] *= self.contrary_weight
         for channel in np.flatnonzero(fitted["direction"]):
             volume = np.zeros(mask.shape, np.float32)
-            along = differences[channel] * fitted["direction"][channel]
-            volume[mask] = np.maximum(along, -self.contrary_weight * along)
-            scores[channel] = _smoothed(volume, known, self.pet_smoothing_mm / view.scan.grid.voxel_size)[mask]
+            volume[mask] = scores[channel]
+            scores[channel] = smoothed(volume, known, self.pet_smoothing_mm / view.scan.grid.voxel_size)[mask]
         return scores
 
 
@@ -187,7 +197,7 @@ class MeanImage(ReconstructionError):
         return fitted["mean"] * view.scan.mask
 
 
-def _smoothed(volume: np.ndarray, mask: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+def smoothed(volume: np.ndarray, mask: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     """A Gaussian mean over the voxels of `mask` alone, which holds only inside it."""
     total, weight = (ndimage.gaussian_filter(part, sigma) for part in (volume * mask, mask.astype(volume.dtype)))
     return np.divide(total, weight, out=total, where=mask)

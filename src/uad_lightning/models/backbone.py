@@ -44,7 +44,8 @@ class BackboneModel(Model):
         backbone: The architecture, and after a dot timm's tag for its pretrained weights.
         pretrained: Use trained weights, which are downloaded once. Otherwise they are random, from the run's seed.
         weights_file: A safetensors file of the architecture's weights, with timm's names, instead of the download.
-        layers: The ResNet layers whose outputs are the features. Their strides are 4, 8, 16 and 32 pixels.
+        layers: The ResNet layers whose outputs are the features. Layers 1 to 4 have strides of 4, 8, 16 and 32
+            pixels, and 0 is the stem, whose stride is 4.
         zoom: Slices are resized by this factor first. 2 gives twice as fine a map, for four times the work.
     """
 
@@ -54,7 +55,7 @@ class BackboneModel(Model):
         backbone: Annotated[str, AfterValidator(_timm_name)] = f"resnet18.{DEFAULT_TAG}",
         pretrained: bool = True,
         weights_file: Path | None = None,
-        layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4)], ...], Field(min_length=1)] = (1, 2, 3),
+        layers: Annotated[tuple[Annotated[int, Field(ge=0, le=4)], ...], Field(min_length=1)] = (1, 2, 3),
         zoom: Annotated[float, Field(ge=0.125, le=4)] = 1.0,
         **kwargs: Any,
     ) -> None:
@@ -93,6 +94,11 @@ class BackboneModel(Model):
             parts = (torch.tensor(slices[at : at + count], device=self.device) for at in range(0, len(slices), count))
             return torch.cat([function(part) for part in parts])
 
+    def at_voxels(self, function: Callable[[Tensor], Tensor], image: np.ndarray, region: Region) -> Tensor:
+        """`[voxels]` from `function`, which turns whole slices into `[n, y, x]`."""
+        slices, masks = self.slices_of(image, region)
+        return self.in_passes(function, slices)[:, *region.box[1:]][torch.from_numpy(masks).to(self.device)]
+
     def map_shape(self, layer: int = 0) -> tuple[int, ...]:
         """h and w of the features of `layers[layer]`."""
         return tuple(math.ceil(side / self.backbone.strides[layer]) for side in self._zoomed)
@@ -107,12 +113,16 @@ class BackboneModel(Model):
             )
         return matrices
 
-    def to_first_layer(self, layer: int) -> list[np.ndarray]:
+    def to_first_layer(self, layer: int, bilinear: bool = False) -> list[np.ndarray]:
         """The matrices that bring a map of `layers[layer]` to the features of the first, which are the finest."""
-        ratio = self.backbone.strides[layer] / self.backbone.strides[0]
+
+        def places(fine: int, size: int) -> np.ndarray:
+            if not self._pretrained:
+                return np.arange(fine) * self.backbone.strides[0] / self.backbone.strides[layer]
+            return (np.arange(fine) + 0.5) * size / fine - 0.5 if bilinear else np.arange(fine) * size // fine
+
         return [
-            _linear(np.arange(fine) * size // fine if self._pretrained else np.arange(fine) / ratio, size)
-            for fine, size in zip(self.map_shape(), self.map_shape(layer), strict=True)
+            _linear(places(*sizes), sizes[1]) for sizes in zip(self.map_shape(), self.map_shape(layer), strict=True)
         ]
 
     @staticmethod

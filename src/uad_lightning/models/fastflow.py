@@ -76,5 +76,4 @@ class FastFlow(BackboneModel):
         return torch.cat(scores, dim=-1).mean(dim=-1)
 
     def score(self, image: np.ndarray, region: Region) -> Tensor:
-        slices, masks = self.slices_of(image, region)
-        return self.in_passes(self, slices)[:, *region.box[1:]][torch.from_numpy(masks).to(self.device)]
+        return self.at_voxels(self, image, region)

@@ -19,7 +19,8 @@ class ResNetFeatures(BackboneModel, FixedModel):
     A voxel's latent is interpolated from those. A scan's latents take 4 bytes for each voxel and feature.
 
     Args:
-        features: How many channels to keep. Each layer gives its share, chosen by the run's seed.
+        features: How many channels to keep, or null for all. Each layer gives its share, chosen by the run's seed.
+        pooled: Average each feature over 3×3 positions, and enlarge the coarser layers bilinearly, as PatchCore does.
 
     Example:
         >>> import torch
@@ -31,14 +32,19 @@ class ResNetFeatures(BackboneModel, FixedModel):
     chosen: Tensor
     """The kept channels, numbered through all the layers."""
 
-    def __init__(self, input_shape: tuple[int, ...], features: Count = 100, **kwargs: Any) -> None:
+    def __init__(
+        self, input_shape: tuple[int, ...], features: Count | None = 100, pooled: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(input_shape, **kwargs)
-        if features > (total := sum(self.widths)):
+        total, self.pooled = sum(self.widths), pooled
+        if (features := features or total) > total:
             raise UserError(f"features is {features}, but these layers have only {total} channels. Lower it.")
         self._counts = np.diff(np.cumsum([0, *self.widths]) * features // total).tolist()
         layers = zip(torch.arange(total).split(self.widths), self._counts, strict=True)
         self.register_buffer("chosen", torch.cat([own[torch.randperm(len(own))[:count]] for own, count in layers]))
-        self._to_first = [self.to_first_layer(layer) for layer in range(len(self.widths))]
+        self._to_first = [self.to_first_layer(layer, bilinear=pooled) for layer in range(len(self.widths))]
+        if pooled:
+            self._to_first = [[matrix @ _means_of_three(matrix.shape[1]) for matrix in pair] for pair in self._to_first]
 
     @property
     def latent_size(self) -> int:
@@ -53,7 +59,7 @@ class ResNetFeatures(BackboneModel, FixedModel):
             )
         )
         finer = [resample(maps, *matrices) for maps, matrices in zip(coarser, self._to_first[1:], strict=True)]
-        return torch.cat([first, *finer], dim=-1)
+        return torch.cat([resample(first, *self._to_first[0]) if self.pooled else first, *finer], dim=-1)
 
     def feature_maps(self, slices: np.ndarray) -> Tensor:
         return self.in_passes(self, slices)
@@ -67,3 +73,8 @@ class ResNetFeatures(BackboneModel, FixedModel):
             pixels = torch.from_numpy(np.flatnonzero(mask)).to(self.device, non_blocking=True)
             torch.index_select(resample(maps[None], *matrices).flatten(0, 2), 0, pixels, out=part)
         return latents
+
+
+def _means_of_three(size: int) -> np.ndarray:
+    """The matrix that averages each value with its two neighbours, which are zero beyond the ends."""
+    return (np.abs(np.arange(size)[:, None] - np.arange(size)) <= 1) / np.float32(3)

@@ -1,4 +1,4 @@
-"""Auto-encoders of whole axial slices."""
+"""Models of whole axial slices, and the auto-encoders among them."""
 
 import math
 from abc import abstractmethod
@@ -25,36 +25,19 @@ PIXELS_PER_PASS = 2**20
 
 
 class SliceModel(Model):
-    """What the auto-encoders of slices share. Slices of any size are padded with zeros, and results cropped.
+    """A base for methods that work slice by slice. Slices of any size are padded with zeros for the network."""
 
-    A voxel's features are those of the coarsest layer, interpolated to its place.
-    """
-
-    reduction: int
-    """The voxels of a slice along one side of a cell of the coarsest layer."""
-    latent_size: int
+    reduction: int = 1
+    """The voxels of a slice along one side of a cell of the network's coarsest layer."""
 
     def __init__(self, input_shape: tuple[int, ...], **kwargs: Any) -> None:
         super().__init__(input_shape, **kwargs)
         if len(input_shape) != 3:
             raise UserError("this model trains on slices. Set data.class_path to uad_lightning.data.SliceDataModule.")
 
-    @abstractmethod
-    def features(self, slices: Tensor) -> Tensor:
-        """The coarsest layer `[n, latent_size, rows, columns]` for `[n, channels, y, x]`."""
-
     def cells(self, shape: tuple[int, ...]) -> tuple[int, int]:
         """The rows and columns of the coarsest layer, for slices of this shape."""
         return math.ceil(shape[-2] / self.reduction), math.ceil(shape[-1] / self.reduction)
-
-    def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
-        return self._at_voxels(self, image, region)
-
-    def encode(self, image: np.ndarray, region: Region) -> Tensor:
-        def enlarged(slices: Tensor) -> Tensor:
-            return functional.interpolate(self.features(slices), scale_factor=self.reduction, mode="bilinear")
-
-        return self._at_voxels(enlarged, image, region)
 
     def _run(self, network: Callable[[Tensor], Any], values: Tensor, cells: tuple[int, ...]) -> Any:
         """`network(values)`, in full precision where the CPU's bfloat16 cannot be trusted."""
@@ -64,12 +47,13 @@ class SliceModel(Model):
         with full_precision(values):
             return network(values)
 
-    def _run_padded(self, network: Callable[[Tensor], Any], slices: Tensor) -> Any:
+    def run_padded(self, network: Callable[[Tensor], Any], slices: Tensor) -> Any:
+        """`network` of the slices `[n, channels, y, x]`, padded at their ends to a multiple of `reduction`."""
         rows, columns = (-side % self.reduction for side in slices.shape[2:])
         return self._run(network, functional.pad(slices, (0, columns, 0, rows)), self.cells(slices.shape))
 
     @torch.no_grad()
-    def _at_voxels(self, compute: Callable[[Tensor], Tensor], image: np.ndarray, region: Region) -> Tensor:
+    def at_voxels(self, compute: Callable[[Tensor], Tensor], image: np.ndarray, region: Region) -> Tensor:
         """`[voxels, d]` from `compute`, which turns whole slices into `[n, d, y, x]` and may leave the padding on."""
         depth, *plane = region.box
         slices, step, found = image[:, depth].swapaxes(0, 1), max(PIXELS_PER_PASS // image[0, 0].size, 1), []
@@ -81,7 +65,26 @@ class SliceModel(Model):
         return torch.cat(found)
 
 
-class SliceAutoEncoder(SliceModel):
+class SliceEncoder(SliceModel):
+    """What the auto-encoders of slices share. A voxel's latent is interpolated from the coarsest layer."""
+
+    latent_size: int
+
+    @abstractmethod
+    def features(self, slices: Tensor) -> Tensor:
+        """The coarsest layer `[n, latent_size, rows, columns]` for `[n, channels, y, x]`."""
+
+    def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
+        return self.at_voxels(self, image, region)
+
+    def encode(self, image: np.ndarray, region: Region) -> Tensor:
+        def enlarged(slices: Tensor) -> Tensor:
+            return functional.interpolate(self.features(slices), scale_factor=self.reduction, mode="bilinear")
+
+        return self.at_voxels(enlarged, image, region)
+
+
+class SliceAutoEncoder(SliceEncoder):
     """A convolutional auto-encoder of slices (Pinon 2024, III.3.2), or with `skips` that of Baur et al. (III.2.2).
 
     Args:
@@ -135,10 +138,10 @@ class SliceAutoEncoder(SliceModel):
 
     def forward(self, slices: Tensor) -> Tensor:
         """The reconstructions of `[n, channels, y, x]`."""
-        return self._run_padded(self.network, slices)[..., : slices.shape[2], : slices.shape[3]]
+        return self.run_padded(self.network, slices)[..., : slices.shape[2], : slices.shape[3]]
 
     def features(self, slices: Tensor) -> Tensor:
-        return self._run_padded(self.network.encode, slices)[-1]
+        return self.run_padded(self.network.encode, slices)[-1]
 
     def losses(self, batch: Tensor) -> Losses:
         slices = batch.flatten(0, 1)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from uad_lightning.core.geometry import Region
 from uad_lightning.models.restoration import RestoringModel
-from uad_lightning.models.slices import SliceModel
+from uad_lightning.models.slices import SliceEncoder
 from uad_lightning.networks.codebook import Codebook
 from uad_lightning.networks.volume import Width, Widths
 
@@ -20,7 +20,7 @@ MIN_WEIGHT = 1e-3
 """It is added to the mask, so that voxels far from any resampled code rank by their residual, and do not all tie."""
 
 
-class VQVAETransformer(RestoringModel, SliceModel):
+class VQVAETransformer(RestoringModel, SliceEncoder):
     """Restores the codes of whole slices (Pinaya et al. 2022; Pinon 2024, III.2.2.iii).
 
     A voxel's score is Σ |x − restored x| over channels, times the smoothed mask of the codes that were drawn again.
@@ -56,7 +56,7 @@ class VQVAETransformer(RestoringModel, SliceModel):
         self.add_transformers(self.cells(input_shape), "Add a level to model.widths, or use smaller images.")
 
     def latents(self, images: Tensor) -> Tensor:
-        return self._run_padded(self.encoder, images)
+        return self.run_padded(self.encoder, images)
 
     def decode(self, vectors: Tensor) -> Tensor:
         return self._run(self.decoder, vectors, vectors.shape[2:])[..., : self.input_shape[1], : self.input_shape[2]]
@@ -65,7 +65,7 @@ class VQVAETransformer(RestoringModel, SliceModel):
         return self.quantized(self.latents(slices))
 
     def score(self, image: np.ndarray, region: Region) -> Tensor:
-        return self._at_voxels(partial(self._score_slices, self.restoration_generator()), image, region)[:, 0]
+        return self.at_voxels(partial(self._score_slices, self.restoration_generator()), image, region)[:, 0]
 
     def _score_slices(self, generator: torch.Generator, slices: Tensor) -> Tensor:
         down, across = (self._spread(side) for side in slices.shape[2:])

@@ -19,10 +19,10 @@ IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class FrozenResNet(nn.Module):
-    """MONAI's ResNet, whose layers have timm's names, up to the last of `layers` (1 to 4). It starts out random.
+    """MONAI's ResNet, whose layers have timm's names, up to the last of `layers` (0 to 4). It starts out random.
 
     Batch norms are folded into the convolutions before them, so there is no training mode.
-    Layer k has a stride of 2ᵏ⁺¹ pixels.
+    Layer k has a stride of 2ᵏ⁺¹ pixels. Layer 0 is the stem, whose stride is 4.
     """
 
     mean: Tensor
@@ -31,8 +31,9 @@ class FrozenResNet(nn.Module):
     def __init__(self, architecture: str, layers: tuple[int, ...]) -> None:
         super().__init__()
         self.architecture, self.layers = architecture, layers
-        self.widths = [PLANES[layer - 1] * (1 if LAYOUTS[architecture][0] == "basic" else 4) for layer in layers]
-        self.strides = [2 ** (layer + 1) for layer in layers]
+        expansion = 1 if LAYOUTS[architecture][0] == "basic" else 4
+        self.widths = [PLANES[layer - 1] * expansion if layer else PLANES[0] for layer in layers]
+        self.strides = [max(2 ** (layer + 1), 4) for layer in layers]
         self.stages = _folded(self._unfolded())
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
         self.register_buffer("deviation", torch.tensor(IMAGENET_DEVIATION)[:, None, None], persistent=False)
@@ -75,7 +76,7 @@ class FrozenResNet(nn.Module):
         network = ResNet(
             block,
             [*depths[:last], *unused],
-            [*PLANES[:last], *unused],
+            [*PLANES[:last], *unused] if last else PLANES,
             spatial_dims=2,
             conv1_t_stride=2,
             feed_forward=False,

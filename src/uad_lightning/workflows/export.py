@@ -20,7 +20,7 @@ from uad_lightning.runs.weights import Weights
 MIN_AVERAGED = 5
 """The mean and deviation of fewer people come too close to their own images."""
 SUPPORT_VECTORS = "vectors"
-"""The array in which an SVM or SVDD keeps some of the latents that it was fitted on."""
+"""The array in which an SVM, SVDD or PatchCore keeps some of the latents that it was fitted on."""
 
 
 def export(
@@ -100,7 +100,7 @@ def _means_of_few(run: Run, stores: dict[str, DetectorStore], trust: bool) -> di
 def _individual_values(manifest: dict[str, Any]) -> str | None:
     """What a detector's arrays hold of single controls, to follow its name in a sentence."""
     if any(SUPPORT_VECTORS in shard for shard in manifest["shards"]):
-        return "stores support vectors, which are the latents of individual controls, without their ids"
+        return "stores support vectors or a coreset, which are the latents of individual controls, without their ids"
     classes = [value for name, value in flatten(manifest["method"]).items() if name.endswith("class_path")]
     if manifest["shards"] and not all(path.startswith("uad_lightning.") for path in classes):
         return "comes from another package, and its arrays may hold values of individual controls"

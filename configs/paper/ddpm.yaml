@@ -1,0 +1,21 @@
+# ddpm with the noise, batch and 125 scored steps of Frotscher et al. 2023, for a GPU. The widths and length are assumed
+model:
+  class_path: uad_lightning.models.NormativeDiffusion
+  widths: [64, 128, 256, 256]
+  blocks: 2
+  attention_levels: [3, 4]
+  fold: 1
+  scored_count: 125
+  learning_rate: 1e-4
+  cooldown: 0.95
+data:
+  class_path: uad_lightning.data.SliceDataModule
+  intensity: percentile
+  batch_size: 128
+  steps_per_epoch: 500
+detectors:
+  default: own
+postprocess:
+  median_size: 5
+trainer:
+  max_epochs: 233
