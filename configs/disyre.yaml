@@ -20,7 +20,9 @@ data:
     - class_path: uad_lightning.transforms.RandSharpness
     - class_path: uad_lightning.transforms.RandNoise
 detectors:
-  default: standardised
+  default:
+    class_path: uad_lightning.detectors.StandardisedScore
+    shrinkage: 0.1
 postprocess:
   smoothing_mm: 4
 trainer:

@@ -30,7 +30,9 @@ LARGEST = {
     "transformer_depth": 2,
     "flow_steps": 2,
     "attention_levels": 2,
-    "scored_count": 4,
+    "blocks": 1,
+    "scored_count": 16,
+    "trained_steps": 250,
     "restoration_steps": 2,
     "candidates": 4000,
     "samples": 2000,
@@ -39,8 +41,8 @@ LARGEST = {
     "levels": 3,  # They need 2·(3 + 1) of the nine controls.
     "median_size": 3,  # A wider filter would erase the lesion, which is two slices thick.
 }
-SMALLEST = {"learning_rate": 1e-3, "transformer_learning_rate": 1e-3}
-FORCED = {"pretrained": False}
+SMALLEST = {"learning_rate": 1e-3, "transformer_learning_rate": 1e-3, "scale": 5, "discount": 1}
+FORCED = {"pretrained": False, "optimizer": "muon"}
 """These three go by a setting's name, in whichever component has it."""
 
 STEPS, STEPS_IN_TWO_STAGES, STEPS_WITH_LABELS = 60, 200, 10
@@ -83,6 +85,8 @@ def shrunk(tree, where=""):
             changes[where + name] = [min(one, limit) for one in value] if isinstance(value, list) else min(value, limit)
     if "widths" in tree and "strides" not in tree:  # Each level then halves the image, and cells must stay small.
         changes[f"{where}widths"] = changes[f"{where}widths"][:2]
+    if "layers" in tree and not tree.get("features"):  # All of a later layer's cells are wider than the lesion.
+        changes[f"{where}layers"] = [min(layer, 1) for layer in tree["layers"]]
     return changes
 
 
@@ -98,7 +102,10 @@ def settings_for(preset, changes=None, steps=None):
 
 
 def plainest(names):
-    return min(names, key=lambda name: ("extends" in read_yaml(preset_files()[name]), len(name), name))
+    return min(
+        names,
+        key=lambda name: (name.startswith("paper/"), "extends" in read_yaml(preset_files()[name]), len(name), name),
+    )
 
 
 def preset_with(model):
@@ -111,7 +118,9 @@ def preset_with(model):
 
 
 def family(preset):
-    return config_of(preset).model.kind, config_of(preset).detectors["default"].kind
+    """A paper's schedule belongs with the short preset of its name."""
+    config = config_of(short if (short := preset.removeprefix("paper/")) in PRESETS else preset)
+    return config.model.kind, config.detectors["default"].kind
 
 
 IN_CI = {plainest([name for name in PRESETS if family(name) == kind]) for kind in set(map(family, PRESETS))}

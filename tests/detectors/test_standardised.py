@@ -16,8 +16,8 @@ class Brightness:
         return torch.tensor(image[0][region.box][region.mask])
 
 
-def scores(image, controls, voxel_mm, val=False):
-    grid, detector = Grid(SHAPE, np.diag([voxel_mm] * 3 + [1])), StandardisedScore()
+def scores(image, controls, voxel_mm, val=False, shrinkage=0.001):
+    grid, detector = Grid(SHAPE, np.diag([voxel_mm] * 3 + [1])), StandardisedScore(shrinkage)
     shards = [fit() for fit in detector.shards(Brightness(), Cohort(controls, np.ones(SHAPE), grid), 0)]
     view = ScanView(Scan("s", image, np.ones(SHAPE, bool), grid, grid), Brightness(), 0)
     return (detector.score_val if val else detector.score)(view, shards)
@@ -27,11 +27,13 @@ def images(seed, count):
     return np.random.default_rng(seed).normal(5, 1, (count, 1, *SHAPE)).astype(np.float32)
 
 
-@given(st.integers(0, 99), st.integers(6, 12))
-def test_on_voxels_too_large_to_smooth_it_is_numpys_z_score(seed, count):
+@given(st.integers(0, 99), st.integers(6, 12), st.floats(0.001, 1))
+def test_on_voxels_too_large_to_smooth_it_is_numpys_z_score(seed, count, shrinkage):
     image, *controls = images(seed, count)
-    expected = (image - np.mean(controls, axis=0)) / np.std(controls, axis=0, ddof=1)
-    np.testing.assert_allclose(scores(image, np.stack(controls), 100), expected.ravel(), rtol=1e-3, atol=1e-4)
+    variance = np.var(controls, axis=0, ddof=1)
+    expected = (image - np.mean(controls, axis=0)) / np.sqrt(variance + shrinkage * (variance.mean() - variance))
+    found = scores(image, np.stack(controls), 100, shrinkage=shrinkage)
+    np.testing.assert_allclose(found, expected.ravel(), rtol=1e-3, atol=1e-4)
 
 
 @given(st.integers(0, 99), st.integers(4, 12))

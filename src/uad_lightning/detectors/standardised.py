@@ -8,6 +8,7 @@ import numpy as np
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.protocols import VoxelScorer
 from uad_lightning.core.records import Cohort
+from uad_lightning.core.settings import PositiveShare
 from uad_lightning.detectors.base import UNSCORED, Arrays, ScanView
 from uad_lightning.detectors.centred import everywhere
 from uad_lightning.detectors.own import ModelScore
@@ -15,15 +16,18 @@ from uad_lightning.detectors.reconstruction import smoothed
 
 MEAN_SMOOTHING_MM, VARIANCE_SMOOTHING_MM = 2.0, 4.0
 """The σ of a Gaussian over each, since few controls estimate them poorly."""
-SMALLEST_VARIANCE = 1e-3
-"""As a share of the mean variance."""
+SHRINKAGE = 0.001
 
 
 class StandardisedScore(ModelScore):
     """The model's score minus its mean at that voxel in the `val` controls, divided by its deviation there.
 
     A faint change in white matter, where healthy people all score alike, can then outrank the cortex, where they do
-    not. When the `val` controls help to set the threshold, each is standardised on the others.
+    not. When the `val` controls help to set the threshold, each is standardised on the others. With fewer than
+    three of them, the training controls take their place.
+
+    Args:
+        shrinkage: Each voxel's variance is moved this share of the way to the brain's mean variance. 1 only centres.
 
     Example:
         >>> import torch
@@ -36,9 +40,13 @@ class StandardisedScore(ModelScore):
     """
 
     fits_on = "val"
+    or_train = True
     min_controls = 3
     has_model_scale = False
-    remedy = "Move some controls to val, or use the model's score as it is, with --detectors.default own"
+    remedy = "Use the model's score as it is, with --detectors.default own"
+
+    def __init__(self, shrinkage: PositiveShare = SHRINKAGE) -> None:
+        self.shrinkage = shrinkage
 
     @property
     def val_is_held_out(self) -> bool:
@@ -49,7 +57,7 @@ class StandardisedScore(ModelScore):
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         (fitted,) = shards
-        return z_scores(super().score(view, ()), view.scan.mask, view.scan.grid, fitted)
+        return z_scores(super().score(view, ()), view.scan.mask, view.scan.grid, fitted, self.shrinkage)
 
     def score_val(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         (fitted,), scan = shards, view.scan
@@ -59,7 +67,7 @@ class StandardisedScore(ModelScore):
             "mean": fitted["mean"] - offsets / (count - 1),
             "variance": (fitted["variance"] * (count - 1) - offsets**2 * count / (count - 1)) / (count - 2),
         }
-        return z_scores(scores[scan.mask], scan.mask, scan.grid, {**fitted, **others})
+        return z_scores(scores[scan.mask], scan.mask, scan.grid, {**fitted, **others}, self.shrinkage)
 
     def _fit(self, model: VoxelScorer, controls: Cohort) -> Arrays:
         return moments((everywhere(model, image) for image in controls.images), controls.coverage > 0)
@@ -77,10 +85,12 @@ def moments(maps: Iterable[np.ndarray], brain: np.ndarray) -> dict[str, np.ndarr
     return {"mean": mean, "variance": variance, "known": known, "controls": np.array(count)}
 
 
-def z_scores(scores: np.ndarray, mask: np.ndarray, grid: Grid, usual: Arrays) -> np.ndarray:
+def z_scores(
+    scores: np.ndarray, mask: np.ndarray, grid: Grid, usual: Arrays, shrinkage: float = SHRINKAGE
+) -> np.ndarray:
     """The `scores` `[voxels]` of `mask`, in the units of the `moments` of healthy maps."""
     known = usual["known"]
     mean = smoothed(usual["mean"], known, MEAN_SMOOTHING_MM / grid.voxel_size)
     variance = smoothed(usual["variance"], known, VARIANCE_SMOOTHING_MM / grid.voxel_size)
-    least = max(SMALLEST_VARIANCE * variance[known].mean(), np.finfo(np.float32).tiny)
-    return np.where(known[mask], (scores - mean[mask]) / np.sqrt(variance[mask].clip(min=least)), UNSCORED)
+    variance = (1 - shrinkage) * variance[mask].clip(min=0) + shrinkage * (variance[known].mean() or 1)
+    return np.where(known[mask], (scores - mean[mask]) / np.sqrt(variance), UNSCORED)

@@ -19,7 +19,9 @@ from uad_lightning.registration.outputs import image_paths, placed_in
 from uad_lightning.registration.transforms import Transforms
 
 
-def register_once(folder: Path, record: ScanRecord, target: Any, register: Callable[[Path], Registration]) -> Registration:
+def register_once(
+    folder: Path, record: ScanRecord, target: Any, register: Callable[[Path], Registration]
+) -> Registration:
     """The registration of `record`, or its failure. The first process to ask calls `register` with a folder to fill.
 
     `target` is anything that JSON can hold, and that tells one target and recipe from another.

@@ -101,7 +101,9 @@ def fit_detectors(
 
     def measure(mapper: Mapper, record: ScanRecord) -> object:
         scan, tissue = read_scan(run, record)
-        val = record.split == "val" and mapper.detector.val_is_held_out
+        val = (
+            record.split == _fitting_split(mapper.detector, run.records()) == "val" and mapper.detector.val_is_held_out
+        )
         return mapper.measure(view_of(run, model, scan), run.channels, tissue, val).to_json()
 
     def combine(method: Method, held_out: bool, stored: list[Any]) -> Calibration:
