@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from uad_lightning.scoring.results import Results
 
 VOXELS = ("auroc", "auroc30", "aupr", "prevalence", "aupro", "aupro30", "best_dice")
-METRICS = (*VOXELS, "dice", "controls_flagged", "scan_auroc")
+METRICS = (*VOXELS, "dice", "lesion_f1", "controls_flagged", "scan_auroc")
 POOLED = (*VOXELS, "scan_auroc")
 VERDICT = ("flagged", "p_value", "clusters", "volume_ml", "scan_score")
 

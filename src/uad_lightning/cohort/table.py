@@ -44,25 +44,28 @@ class CellError(Exception):
     """What is wrong with one cell, worded to follow the name of its column."""
 
 
-def read_table(path: Path, channels: Sequence[str] | None = None, ignored: Sequence[str] = ()) -> list[ScanRecord]:
+def read_table(
+    path: Path, channels: Sequence[str] | None = None, ignored: Sequence[str] = (), optional: Sequence[str] = ()
+) -> list[ScanRecord]:
     """Read a subjects table without opening its images, and raise all of its faults together.
 
     `channels` picks columns, in order and in any letter case. The default is every column of image paths that is not
     reserved. The remaining columns go to `others`, less their missing cells. `ignored` ones of ours are not read.
+    A row may lack the `optional` channels.
     """
-    records, faults = salvage_table(path, channels, ignored)
+    records, faults = salvage_table(path, channels, ignored, optional)
     raise_faults(path, faults)
     return records
 
 
 def salvage_table(
-    path: Path, channels: Sequence[str] | None = None, ignored: Sequence[str] = ()
+    path: Path, channels: Sequence[str] | None = None, ignored: Sequence[str] = (), optional: Sequence[str] = ()
 ) -> tuple[list[ScanRecord], list[str]]:
     """The records of a table less its faulty cells, and the faults. A row without an id goes by its line."""
     faults: list[str] = []
     sheet, reserved = _read(path, channels or (), ignored, faults)
     picked = _pick_channels(sheet, reserved, channels, _absolute(path).parent, faults) if sheet.rows else {}
-    return _records(path, sheet, reserved, picked, faults), faults
+    return _records(path, sheet, reserved, picked, faults, optional), faults
 
 
 def read_unsplit(path: Path, ignored: Sequence[str] = ("split",)) -> list[ScanRecord]:
@@ -106,7 +109,9 @@ def _say(level: int, message: str) -> None:
     log.log(level, "%s", message)
 
 
-def _records(path: Path, sheet: Sheet, reserved: Columns, picked: Columns, faults: list[str]) -> list[ScanRecord]:
+def _records(
+    path: Path, sheet: Sheet, reserved: Columns, picked: Columns, faults: list[str], optional: Sequence[str] = ()
+) -> list[ScanRecord]:
     if not sheet.rows and not faults:
         faults.append("there is a header but no rows. Add a row for each scan.")
     folder = _absolute(path).parent
@@ -118,6 +123,8 @@ def _records(path: Path, sheet: Sheet, reserved: Columns, picked: Columns, fault
     def values(row: Row, columns: Columns) -> dict[str, Any]:
         parsed = {}
         for name, column in columns.items():
+            if name in optional and is_blank(row.cells[column]):
+                continue
             try:
                 parsed[name] = parse_cell(name, row.cells[column], folder)
             except CellError as error:

@@ -2,11 +2,14 @@
 
 import base64
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from uad_lightning.io.files import write_text
+from uad_lightning.io.stored import EVALUATION_FOLDERS
 from uad_lightning.reports.pages import PAGE, page_script, render
 from uad_lightning.reports.pictures import colour_bar
 from uad_lightning.reports.provenance import model_title, rate_note
@@ -48,8 +51,41 @@ POOLED_TITLES = VOXEL_TITLES | SCAN_TITLES
 FIDELITY_TITLES = {"psnr": "PSNR (dB)", "ssim": "SSIM"}
 
 
+@dataclass(frozen=True)
+class Source:
+    """What the page says of whatever made the maps of its main `detector`. A `note` says why there is no threshold."""
+
+    model: str
+    channels: Sequence[str]
+    detector: str
+    scale: tuple[float, float]
+    rate: float
+    note: str | None
+    about_rate: str | None
+    claims_rate: bool
+    unmapped: Sequence[str] = ()
+    held_out: bool = True
+
+
 def write_cohort_page(scorer: Scorer, results: Results, folder: ResultsFolder) -> None:
-    scans = _worst_first(scorer.names[0], results, folder)
+    run, main = scorer.run, scorer.names[0]
+    source = Source(
+        model=model_title(scorer),
+        channels=scorer.channels,
+        detector=main,
+        scale=scorer.scales[main],
+        rate=run.config.evaluation.false_alarm_rate,
+        note=scorer.note,
+        about_rate=rate_note(run),
+        claims_rate=run.claims_rate,
+        unmapped=[name for name in scorer.names if name not in scorer.mapped],
+        held_out=run.holds_out,
+    )
+    write_page_of(source, results, folder)
+
+
+def write_page_of(source: Source, results: Results, folder: ResultsFolder) -> None:
+    scans = _worst_first(source.detector, results, folder)
 
     def summary(*scopes: str) -> list[dict[str, Any]]:
         rows = results.summary if folder.kind == "evaluation" else []
@@ -57,22 +93,14 @@ def write_cohort_page(scorer: Scorer, results: Results, folder: ResultsFolder) -
 
     page = render(
         "cohort.html",
-        model=model_title(scorer),
-        about_rate=rate_note(scorer.run),
-        claims_rate=scorer.run.claims_rate,
+        **asdict(source),
         linked=folder.images,
-        channels=scorer.channels,
-        detector=scorer.names[0],
-        unmapped=[name for name in scorer.names if name not in scorer.mapped],
-        rate=scorer.run.config.evaluation.false_alarm_rate,
-        note=scorer.note,
+        from_training=folder.path.name == EVALUATION_FOLDERS["val"],
         scans=scans,
         unscored=[row | {"name": scan_name(row)} for row in results.unscored],
         counts=Counter(scan["state"] for scan in scans),
-        scale=scorer.scales[scorer.names[0]],
         colours=colour_bar(),
         pictures=folder.form.pictures,
-        held_out=scorer.run.holds_out,
         summary=summary("overall", "site"),
         by_label=summary("label", "label_site"),
         pooled=summary("pooled", "pooled_defect"),
@@ -82,8 +110,8 @@ def write_cohort_page(scorer: Scorer, results: Results, folder: ResultsFolder) -
         dataset_titles=DATASET_TITLES,
         lesion_titles=LESION_TITLES | ({} if folder.form.pictures else SIZE_TITLES),
         load_titles=LOAD_TITLES,
-        by_load=[row for row in summary("lesion_load") if row["detector"] == scorer.names[0]],
-        alarms=[row for row in summary(*ALARM_SCOPES) if row["detector"] == scorer.names[0] and row["controls"]],
+        by_load=[row for row in summary("lesion_load") if row["detector"] == source.detector],
+        alarms=[row for row in summary(*ALARM_SCOPES) if row["detector"] == source.detector and row["controls"]],
         alarm_scopes=ALARM_SCOPES,
         fidelity_titles=FIDELITY_TITLES | ({} if folder.form.pictures else {"healthiness": "Healthiness"}),
         threshold_titles=THRESHOLD_TITLES,

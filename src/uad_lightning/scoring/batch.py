@@ -5,19 +5,15 @@ from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from uad_lightning.cohort.checks import as_fault_of
 from uad_lightning.cohort.prepared import registration_warnings
-from uad_lightning.cohort.scans import truth_digests
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.findings import ScanResult
 from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.core.wording import for_trained_run, without_folders
 from uad_lightning.io.files import digest, write_json
-from uad_lightning.io.images import image_digest, write_volume
+from uad_lightning.io.images import image_digest
 from uad_lightning.io.progress import log
 from uad_lightning.io.pseudonyms import without_identity
 from uad_lightning.io.stored import TRIVIAL_BASELINES
@@ -25,16 +21,15 @@ from uad_lightning.processes.threads import thread_map
 from uad_lightning.runs.sharing import Job, Worker, share
 from uad_lightning.scoring.evaluator import Evaluator, Examination
 from uad_lightning.scoring.gaps import as_acquired, gap_notes, read_filled
-from uad_lightning.scoring.native_truth import truth_path, write_truth
+from uad_lightning.scoring.native_truth import truth_path
 from uad_lightning.scoring.pooling import pooled_rows
 from uad_lightning.scoring.raw import examine_raw
 from uad_lightning.scoring.refusals import Refusals, announce
 from uad_lightning.scoring.results import Results, ResultsFolder, about, read_entry
+from uad_lightning.scoring.scan_files import VERDICT, write_findings
 from uad_lightning.scoring.scorer import Scorer
 from uad_lightning.scoring.sides import sides
 from uad_lightning.scoring.summaries import METRICS
-
-VERDICT = ("flagged", "p_value", "scan_score", "threshold", "false_alarm_rate")
 
 
 def score_scans(
@@ -125,41 +120,13 @@ class _Batch:
             examination = examine_raw(self.scorer, record, self.folder) if self.register else self._examine(record)
             seen = examination.result.scan
             examination = replace(examination, result=self.folder.form.at_file_size(examination.result))
-        result, scan = self._reported(examination.result), examination.result.scan
-        self.folder.entry(record.name).unlink(missing_ok=True)
+        result = self._reported(examination.result)
         evaluator = Evaluator(self.scorer.run.reader, examination, seen) if self.folder.kind == "evaluation" else None
-        if evaluator and examination.counted is not None:
-            write_truth(self.folder.path, scan, examination.counted, examination.labels)
-
-        def finish(detector: str) -> dict[str, Any]:
-            finding = result.findings[detector]
-            clusters, volume = None, None
-            if finding.has_map:
-                mask, ranks = self.folder.mask(detector, record.name), np.min_scalar_type(finding.labels.max())
-                write_volume(self.folder.map(detector, record.name), finding.scores, scan.grid, scan.file_grid)
-                write_volume(mask, finding.labels, scan.grid, scan.file_grid, ranks)
-                clusters, volume = len(finding.clusters), self.folder.form.volume_ml(finding.clusters)
-            verdict = {name: getattr(finding.verdict, name) for name in VERDICT}
-            metrics = evaluator.metrics(finding) if evaluator else {}
-            found = {"clusters": clusters, "volume_ml": volume, "side": examination.sides.get(detector)}
-            return {**about(record), "detector": detector, **verdict, **found, **metrics}
-
-        rows = list(thread_map(finish, result.findings))
-        label_rows = [
-            {**about(record), "detector": detector, **metrics}
-            for detector, finding in result.findings.items()
-            for metrics in (evaluator.label_metrics(finding) if evaluator else ())
-        ]
+        entry = write_findings(self.folder, result, examination, evaluator)
         if self.folder.images:
             self._write_reconstruction(result, seen)
             self.present(result)
-        warnings = [note for note in result.notes if note != examination.remark]
-        facts = {"warnings": warnings, "name": record.name, "scan": self.folder.scans[record.name], "key": key}
-        truth = truth_digests(record.lesion, examination.labels) if record.lesion and examination.labels else None
-        clusters = _cluster_rows(result, self.folder)
-        found = {"rows": rows, "labels": label_rows, "clusters": clusters, "sizes": self._sizes(record)}
-        found |= {"dice_curves": evaluator.dice_curves(result.findings)} if evaluator else {}
-        write_json(self.folder.entry(record.name), facts | found | {"truth": truth}, durable=False)
+        write_json(self.folder.entry(record.name), entry | {"key": key, "sizes": self._sizes(record)}, durable=False)
 
     def _reported(self, result: ScanResult) -> ScanResult:
         """`result` as others may see it: without local paths, or verdicts that the run's controls cannot support."""
@@ -195,13 +162,3 @@ class _Batch:
             labels,
             sides(findings, run.reference),
         )
-
-
-def _cluster_rows(result: ScanResult, folder: ResultsFolder) -> list[dict[str, Any]]:
-    ids, rows = (result.record.participant_id, result.record.session_id), []
-    for detector, finding in result.findings.items():
-        for one in finding.clusters:
-            scores = (one.peak_score, one.mean_score, finding.verdict.flagged)
-            values = (*ids, detector, one.rank, *folder.form.place(one), *scores)
-            rows.append(dict(zip(folder.cluster_columns, values, strict=True)))
-    return rows

@@ -105,6 +105,11 @@ class Evaluation:
         """Whether its scans were raw, so that each map lies on its own scan's grid."""
         return bool(self.identity.get("registered"))
 
+    @property
+    def keeps_truth(self) -> bool:
+        """Whether it holds the voxels that counted, which its table alone would not tell."""
+        return self.registered or "maps" in self.identity
+
     @cached_property
     def run(self) -> Path | None:
         return self.origin.find_run(self.folder)

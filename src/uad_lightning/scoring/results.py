@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from uad_lightning.cohort.columns import CARRIED, without_unused_columns
-from uad_lightning.cohort.scans import scan_digest
+from uad_lightning.cohort.scans import ScanReader, scan_digest
 from uad_lightning.cohort.table import write_table
 from uad_lightning.core.errors import UserError, raise_faults
 from uad_lightning.core.records import ScanRecord, file_stem
@@ -78,6 +78,17 @@ def about(record: ScanRecord) -> dict[str, str | None]:
     return {name: getattr(record, name) for name in ("participant_id", "session_id", "group", "site")} | carried
 
 
+def fingerprints(records: Sequence[ScanRecord], refused: Collection[str] = ()) -> dict[str, str]:
+    """Each scan's digest by its name, or "" if it is `refused` or cannot be read."""
+
+    def fingerprint(record: ScanRecord) -> str:
+        with suppress(UserError):
+            return "" if record.name in refused else scan_digest(record)
+        return ""
+
+    return {record.name: scan for record, scan in zip(records, thread_map(fingerprint, records), strict=True)}
+
+
 @dataclass(frozen=True)
 class Results:
     """The rows of `folder`'s `metrics.tsv`, `summary.tsv`, `clusters.tsv`, `label_metrics.tsv` and `unscored.tsv`.
@@ -137,17 +148,8 @@ class ResultsFolder:
         refused: Collection[str] = (),
     ) -> Self:
         """Refuses a folder in which these results would replace others. The `refused` scans will replace nothing."""
-
-        def fingerprint(record: ScanRecord) -> str:
-            with suppress(UserError):
-                return "" if record.name in refused else scan_digest(record)
-            return ""
-
-        scans = {record.name: scan for record, scan in zip(records, thread_map(fingerprint, records), strict=True)}
-        folder = cls(path, kind, scans, form_of(run.grid))
-        rate = run.config.evaluation.false_alarm_rate
-        labels = [run.reader.lesion_labels, run.reader.ignore_labels]
-        folder._claim({"weights": weights.digest, "labels": digest(labels), "false-alarm rates": rate}, run)
+        folder = cls(path, kind, fingerprints(records, refused), form_of(run.grid))
+        folder.take({"weights": weights.digest}, run.reader, run.config.evaluation.false_alarm_rate, run)
         return folder
 
     def list_scans(self, records: Sequence[ScanRecord]) -> None:
@@ -179,9 +181,23 @@ class ResultsFolder:
         return entry_path(self.path, name)
 
     def collect(self, scorer: Scorer, records: Sequence[ScanRecord], refusals: Refusals) -> Results:
+        """`gather`, for what a run's detectors found."""
+        mapped, outlined = {name: name in scorer.mapped for name in scorer.names}, scorer.note is None
+        return self.gather(records, refusals, scorer.run.reader, mapped, outlined, outlined and scorer.run.claims_rate)
+
+    def gather(
+        self,
+        records: Sequence[ScanRecord],
+        refusals: Refusals,
+        reader: ScanReader,
+        mapped: Mapping[str, bool],
+        outlined: bool,
+        judged: bool,
+    ) -> Results:
         """The results of this command's scans, and for predictions of the earlier ones too.
 
         An evaluation is of its table as it is now, so a refusal sets aside what an earlier command found in that scan.
+        The last three arguments are those of `missed_rows`.
         """
         stored = self._entries()
         if self.kind == "evaluation":
@@ -189,34 +205,35 @@ class ResultsFolder:
         entries = [stored[name] for name in dict.fromkeys([*self.scans, *stored]) if name in stored]
         rows = rows_of(entries)
         clusters, label_rows = ([row for one in entries for row in one.get(key, ())] for key in ("clusters", "labels"))
-        unscored = [row for row in self._unscored(scorer.run, records, refusals) if scan_name(row) not in stored]
-        mapped = {name: name in scorer.mapped for name in scorer.names}
-        outlined = scorer.note is None
-        judged = outlined and scorer.run.claims_rate
+        unscored = [row for row in self._unscored(reader, records, refusals) if scan_name(row) not in stored]
         missed = list(missed_rows(unscored, mapped, outlined, judged)) if self.kind == "evaluation" else []
         summary = summary_of([*rows, *missed], [*label_rows, *by_label(missed)], records)
         warnings = {entry["name"]: entry["warnings"] for entry in entries if entry.get("warnings")}
         return Results(self.path, rows, summary, clusters, label_rows, unscored, warnings, refusals)
 
-    def _unscored(self, run: Run, records: Sequence[ScanRecord], refusals: Refusals) -> list[dict[str, Any]]:
+    def _unscored(self, reader: ScanReader, records: Sequence[ScanRecord], refusals: Refusals) -> list[dict[str, Any]]:
         refused = [
             (record, unscored_row(record, about(record), refusals[record.name]))
             for record in records
             if record.name in refusals
         ]
         if self.kind == "evaluation":
-            return [row | missed_lesions(record, run.reader) for record, row in refused]
+            return [row | missed_lesions(record, reader) for record, row in refused]
         earlier = [row for row in read_unscored(self.path) if scan_name(row) not in self.scans]
         return [{name: row.get(name) for name in COLUMNS} for row in (*(row for _, row in refused), *earlier)]
 
     def write(self, results: Results, scorer: Scorer, registered: bool) -> None:
-        identity = read_versioned(self.path / IDENTITY) | {"format": FORMAT} | writer(scorer.run.path)
+        identity = writer(scorer.run.path)
         if self.kind == "evaluation":
             origin = Origin.in_files(self.path, scorer.run.path)
             detectors = {name: method for name, method in origin.detectors.items() if name in scorer.names}
             origin = replace(origin, reader=asdict(scorer.run.reader), detectors=detectors, scales=scorer.scales)
             identity |= asdict(origin) | {"registered": registered}
-        write_json(self.path / IDENTITY, identity)
+        self.write_tables(results, identity)
+
+    def write_tables(self, results: Results, identity: dict[str, Any]) -> None:
+        """`identity` is added to what `results.json` holds."""
+        write_json(self.path / IDENTITY, read_versioned(self.path / IDENTITY) | {"format": FORMAT} | identity)
         write_tsv(self.path / UNSCORED, results.unscored, _header(COLUMNS, results.unscored))
         write_tsv(self.path / BY_SCAN, results.rows, () if results.rows else ("participant_id", "detector"))
         write_tsv(self.path / "clusters.tsv", results.clusters, self.cluster_columns)
@@ -242,18 +259,22 @@ class ResultsFolder:
         """Whether no scan was scored here. Another run or other settings may then take the folder."""
         return (self.path / UNSCORED).exists() and not (self.path / DETECTOR_FOLDER).exists() and not self._entries()
 
-    def _claim(self, basis: dict[str, Any], run: Run) -> None:
+    def take(self, source: dict[str, Any], reader: ScanReader, rate: float, run: Run | None = None) -> None:
+        """Mark the folder as that of the `source` of its maps, unless it holds results that these would replace."""
+        basis = source | {"labels": digest([reader.lesion_labels, reader.ignore_labels]), "false-alarm rates": rate}
         OutputFolder(self.path / IDENTITY, OWN_NAMES).is_marked()
         with lock(self.path, "claim"):
             if not (self.path / IDENTITY).exists() or self._holds_only_refusals():
-                write_json(self.path / IDENTITY, {"format": FORMAT, "kind": self.kind, **basis, **writer(run.path)})
+                written_by = writer(run.path) if run else {}
+                write_json(self.path / IDENTITY, {"format": FORMAT, "kind": self.kind, **basis, **written_by})
         earlier = read_versioned(self.path / IDENTITY)
         if earlier["kind"] != self.kind:
             raise UserError(f"{self.path} holds the results of another command. Choose another --out.")
-        if other := [name for name, value in basis.items() if earlier[name] != value]:
+        if other := [name for name, value in basis.items() if earlier.get(name) != value]:
             raise UserError(f"{self.path} holds the {self.kind} of other {other[0]}. Choose another --out.")
         entries = self._entries()
-        if author := other_writer(earlier, (row for entry in entries.values() for row in entry["rows"]), run.path):
+        rows = (row for entry in entries.values() for row in entry["rows"])
+        if run and (author := other_writer(earlier, rows, run.path)):
             raise UserError(f"{self.path} holds the {self.kind} of {author}. Choose another --out.")
         # File names may ignore case.
         present = {name.lower(): scan for name, scan in self.scans.items()}

@@ -81,7 +81,7 @@ class ScoredScan:
             raise UserError(f"{one.folder} has no scans.tsv that lists {name}. Evaluate the run again to write one.")
         if name in one.digests and scan_digest(record) != one.digests[name]:
             raise UserError(f"The scan of {name} has changed since {one.folder} was made. Restore it.")
-        scan, labels = _raw(one, record) if one.registered else _prepared(one, record)
+        scan, labels = _as_kept(one, record) if one.keeps_truth else _prepared(one, record)
         truth = CurveTruth(labels.lesion, scan.mask, labels.ignore, labels.excluded) if labels else None
         return cls(scan, labels, truth)
 
@@ -106,7 +106,7 @@ def _prepared(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]
     return form_of(scan.grid).at_file_size(ScanResult(record, scan, {})).scan, labels
 
 
-def _raw(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]:
+def _as_kept(one: Evaluation, record: ScanRecord) -> tuple[Scan, Labels | None]:
     """The first channel, on whose grid the maps lie."""
     volume = read_finite(next(iter(record.channels.values())), ALL_FRAMES)
     mask, labels = read_truth(one.folder, record.name)

@@ -5,7 +5,7 @@ from typing import Any
 import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
-from uad_lightning.reports.cohort_page import THRESHOLD_TITLES, VOXEL_TITLES
+from uad_lightning.reports.cohort_page import LESION_TITLES, THRESHOLD_TITLES, VOXEL_TITLES
 
 SVM_TITLES = {
     "hinge": "Hinge cost",
@@ -71,7 +71,7 @@ def _results(section: str) -> dict[str, list[Any]]:
             bars("AU PR, beside the blind map and chance", "aupr", "blind/aupr", "default/prevalence"),
             *(bars(VOXEL_TITLES[name], name) for name in COMPARED[1:]),
         ],
-        "At the calibrated threshold": [bars(THRESHOLD_TITLES[name], name) for name in AT_THRESHOLD],
+        "At the calibrated threshold": [bars((THRESHOLD_TITLES | LESION_TITLES)[name], name) for name in AT_THRESHOLD],
         "By site": [
             _chart("bar", f"{section}/sites", VOXEL_TITLES[name], label="site", value=f"{name}_mean")
             for name in COMPARED

@@ -5,6 +5,7 @@ from typing import Literal
 
 from uad_lightning.config.run import Overrides
 from uad_lightning.core.errors import UserError
+from uad_lightning.experiments.maps.evaluation import evaluate_maps
 from uad_lightning.io.pretrained import locate_run
 from uad_lightning.io.progress import log
 from uad_lightning.io.stored import EVALUATION_FOLDERS, SUBJECTS, WORK
@@ -21,13 +22,14 @@ from uad_lightning.tracking.results import evaluation_tracker, log_results
 
 
 def evaluate(
-    run: str | Path,
+    run: str | Path | None = None,
     subjects: str | Path | None = None,
     out: str | Path | None = None,
     split: Literal["test", "val"] = "test",
     overrides: Overrides | None = None,
     trust: bool = False,
     register: bool = False,
+    maps: str | None = None,
 ) -> Results:
     """Score scans with every detector of a run, and write their maps, metrics and report.
 
@@ -40,10 +42,18 @@ def evaluate(
         overrides: Settings of this machine or these masks, such as `trainer.devices` or `data.lesion_labels`.
         trust: Allow class paths from outside this package, whose code is then run.
         register: The scans are raw: bring them to the run's controls, and measure the maps in each scan's own space.
+        maps: In place of a run, the column of `subjects` that holds another tool's maps, in which higher is more
+            anomalous. They become the detector `default`. The maps of the calibration controls set its threshold.
 
     Raises:
         UserError: If a scan cannot be scored, once all the others are. Its `results` are then what would be returned.
     """
+    if maps is not None:
+        if run is not None or not (subjects and out):
+            raise UserError("--maps takes the place of a run. Give it with --subjects and --out, and with no RUN.")
+        return evaluate_maps(maps, Path(subjects), Path(out), split, overrides or {}, register)
+    if run is None:
+        raise UserError("There is nothing to evaluate. Give a RUN, or another tool's maps with --maps COLUMN.")
     given = locate_run(run)
     opened = (Run.open if given.is_file() else Run.open_finished)(given, overrides, trust)
     opened.config.trainer.hardware()

@@ -101,7 +101,7 @@ def test_a_scan_score_has_a_verdict_but_no_map(resnet):
     folder = resnet / "evaluation"
     rows = own_rows(folder)
     scores, ill = [float(row["scan_score"]) for row in rows], [row["group"] == "patient" for row in rows]
-    summary = {row["detector"]: row for row in read_rows(folder / "summary.tsv")}
+    summary = {row["detector"]: row for row in read_rows(folder / "summary.tsv") if row["scope"] == "overall"}
     assert float(summary["default"]["scan_auroc_mean"]) == roc_auc_score(ill, scores) == 1
     assert float(summary["blind"]["scan_auroc_mean"]) == 0.5
     assert {row[name] for row in rows for name in ("auroc", "aupr", "dice", "clusters")} == {"n/a"}

@@ -27,7 +27,10 @@ def add(commands: Any) -> None:
         "Write anomaly maps, metrics and a report.",
         "--trainer.devices 4 or --data.lesion_labels 1,2",
     )
-    evaluate.add_argument("run", metavar="RUN_OR_CHECKPOINT")
+    evaluate.add_argument("run", metavar="RUN_OR_CHECKPOINT", nargs="?")
+    evaluate.add_argument(
+        "--maps", metavar="COLUMN", help="in place of a run: the table's column of another tool's maps"
+    )
     evaluate.add_argument("--subjects", metavar="TABLE", help="default: the run's own table")
     evaluate.add_argument("--out", metavar="DIR", help="default: RUN/evaluation")
     evaluate.add_argument("--split", choices=["test", "val"], help="the rows to score (default: test)")
