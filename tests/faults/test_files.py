@@ -132,8 +132,7 @@ def test_a_qform_without_a_voxel_size_is_refused(size, tmp_path):
 
 
 def test_a_failed_bias_correction_does_not_erase_the_scan(monkeypatch):
-    pytest.importorskip("ants")
-    monkeypatch.setattr("ants.ops.bias_correction.get_lib_fn", lambda name: lambda arguments: 1)
+    monkeypatch.setattr("SimpleITK.N4BiasFieldCorrectionImageFilter.Execute", lambda *arguments: None)
     image = Image(scan(0), Grid(scan(0).shape, np.diag([6.0, 6, 6, 1])))
     with pytest.raises(UserError, match="N4 could not"):
         engine.bias_field(image, image.data > 0)

@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import ndimage
 
 from uad_lightning import UserError
@@ -57,11 +59,27 @@ def test_a_head_on_a_zero_background_is_not_stripped(brain, size, skull):
     assert stripped_brain(Image(head(brain, skull), grid(brain.shape, size))) is None
 
 
-def test_deepbet_finds_the_brain_in_a_head(brain):
-    pytest.importorskip("deepbet")
+def test_the_brain_in_a_head_is_the_one_that_deepbet_finds(brain):
+    extractor = pytest.importorskip("deepbet").BrainExtraction(no_gpu=True)
     image = np.pad(head(brain, 15), ((0, 3), (6, 0), (9, 0)))
     found = extract_brain(Image(image, grid(image.shape, 4)))
     assert dice(found, np.pad(brain > 0, ((0, 3), (6, 0), (9, 0)))) > 0.85
+    assert dice(found, extractor.postprocess(extractor.run_model(image.T.copy()) > 0.5).T) > 0.9995
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.sampled_from([(1, "f4"), (0, "f4"), (0, "i4"), (0, "?")]), st.sampled_from([0, 1]))
+def test_sampling_and_blurring_agree_with_scipy_on_the_whole_grid(seed, kind, fill):
+    rng, (order, dtype) = np.random.default_rng(seed), kind
+    data = np.pad(rng.uniform(0, 9, (5, 6, 7)), rng.integers(0, 8, (3, 2)), constant_values=fill).astype(dtype)
+    image, matrix = Image(data, Grid(data.shape, np.eye(4))), np.eye(4)
+    matrix[:3] += rng.normal(0, (0.2, 0.2, 0.2, 2), (3, 4))
+    expected = ndimage.affine_transform(data, matrix, 0, (9, 12, 14), order=order, mode="grid-constant", cval=fill)
+    found = image.sample(Grid((9, 12, 14), np.eye(4)), [matrix], order, fill)
+    assert found.dtype == data.dtype
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    blurred = ndimage.gaussian_filter(data.astype(np.float32), np.sqrt(8) / 2.355, truncate=3)
+    np.testing.assert_array_equal(image.blurred(3).data, blurred)
 
 
 def test_stripes_do_not_alias_on_a_coarser_grid():

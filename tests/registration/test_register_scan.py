@@ -235,4 +235,4 @@ def test_a_mask_on_no_channels_grid_is_refused(record, target, spot, tmp_path):
 def test_a_missing_extra_names_the_remedy(record, target, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ants", None)
     with pytest.raises(UserError, match=r"antspyx.*\[preprocess\]"):
-        register(record, target, tmp_path)
+        register(record, target, tmp_path, Recipe("nonlinear"))

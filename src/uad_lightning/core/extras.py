@@ -9,7 +9,7 @@ from uad_lightning.core.errors import UserError
 Package = Literal["ants", "deepbet", "submitit", "umap", "wandb_workspaces"]
 
 _NEEDS: dict[Package, tuple[str, str]] = {
-    "ants": ("Registration needs antspyx", "preprocess"),
+    "ants": ("Non-linear registration needs antspyx", "preprocess"),
     "deepbet": ("Finding the brain in a whole head needs deepbet", "preprocess"),
     "submitit": ("Running a study on SLURM needs submitit", "studies"),
     "umap": ("The plots of latents, which --no-umap leaves out, need umap-learn", "studies"),

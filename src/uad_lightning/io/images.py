@@ -11,7 +11,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import isal_zlib
+from isal import igzip, isal_zlib
 from nibabel.affines import voxel_sizes
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.openers import ImageOpener
@@ -282,9 +282,9 @@ def _stored_voxels(path: Path, image: Any) -> np.ndarray:
     count = math.prod(map(int, proxy.shape))
     needed = offset + count * proxy.dtype.itemsize
     size = source.stat().st_size
-    content = b""
-    if needed <= size * (_BEST_GZIP_RATIO if source.suffix.lower() in (".gz", ".mgz") else 1):
-        with ImageOpener(str(source)) as file:
+    content, zipped = b"", source.suffix.lower() in (".gz", ".mgz")
+    if needed <= size * (_BEST_GZIP_RATIO if zipped else 1):
+        with igzip.IGzipFile(source) if zipped else source.open("rb") as file:
             # In pieces, as one read would reserve all that the header claims, however little is there.
             content = b"".join(file.read(min(_PIECE, needed - done)) for done in range(0, needed, _PIECE))
             file.read(2**20)  # gzip compares its checksum only on reaching the end

@@ -1,6 +1,6 @@
 """From raw scans to one grid: brain masks, bias correction, registration and SUVR.
 
-antspyx and deepbet are imported only when a scan is registered, so a `Recipe` can be read and stored without them.
+SimpleITK, antspyx and deepbet are imported only when a scan needs them, so a `Recipe` is quick to read and store.
 """
 
 from uad_lightning.core.channels import anchor_channel

@@ -148,7 +148,7 @@ def _align_interior(fixed: Fixed, moving: Image, tissue: Image, matrix: np.ndarr
 def _best_starts(fixed: Fixed, moving: Image, likely: list[np.ndarray], others: list[np.ndarray]) -> list[np.ndarray]:
     """The best of the `likely` matrices, and of the `others` if that is better, judged on a few blurred voxels.
 
-    A likely start that hardly overlaps is left out, as ANTs could not begin from it.
+    A likely start that hardly overlaps is left out, as ITK could not begin from it.
     """
     chosen = np.random.default_rng(0).permutation(np.count_nonzero(fixed.reach))[:SEARCH_POINTS]
     points = Image(fixed.reach, fixed.image.grid).points()[chosen]
@@ -173,7 +173,8 @@ def _likely_turns() -> np.ndarray:
 
 
 def _centre(mask: Image) -> np.ndarray:
-    return apply_affine(mask.grid.affine, ndimage.center_of_mass(mask.data))
+    box = mask.box()
+    return apply_affine(mask.grid.affine, np.add(ndimage.center_of_mass(mask.data[box]), [side.start for side in box]))
 
 
 def _tamed(data: np.ndarray, brain: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import ndimage
 
 from uad_lightning.core.errors import UserError
-from uad_lightning.registration import extras
 from uad_lightning.registration.sampling import Image, grid_around
 
 MAX_BRAIN_ML = 2500
@@ -19,32 +18,25 @@ def stripped_brain(image: Image) -> np.ndarray | None:
 
     A head on a zero background is too large for one or, if it is a child's or cut short, shows a skull under its scalp.
     """
-    if Image(image.data != 0, image.grid).millilitres() > MAX_BRAIN_ML:
+    mask = Image(image.data != 0, image.grid)
+    if mask.millilitres() > MAX_BRAIN_ML:
         return None
-    mask = Image(ndimage.binary_fill_holes(image.data != 0), image.grid)
+    box = mask.box()
+    mask.data[box] = ndimage.binary_fill_holes(mask.data[box])
     return None if mask.millilitres() > MAX_BRAIN_ML or _shows_skull(image, mask) else mask.data
 
 
 def extract_brain(image: Image) -> np.ndarray:
     """The brain in a whole head, by deepbet (Fisch et al. 2024). It learnt from T1 scans alone."""
-    deepbet = extras.load("deepbet")
-    import torch
+    from uad_lightning.registration.deepbet import brain_mask  # It loads torch, which a stripped scan does not need.
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # so that the mask does not depend on the number of cores
-    try:
-        extractor = deepbet.bet.BrainExtraction(no_gpu=True)
-        mask = extractor.postprocess(extractor.run_model(image.data.T.copy()) > 0.5).T
-    except (AssertionError, ValueError):  # its two ways of finding nothing
-        mask = np.zeros(image.grid.shape, bool)
-    finally:
-        torch.set_num_threads(threads)
+    mask = brain_mask(image.data)
     if not MIN_BRAIN_ML <= (volume := Image(mask, image.grid).millilitres()) <= MAX_BRAIN_ML:
         raise UserError(
             f"deepbet found a brain of {volume:.0f} mL, but {MIN_BRAIN_ML} to {MAX_BRAIN_ML} were expected. Check that "
             "this is a scan of the whole head with the right voxel size, or give a brain_mask."
         )
-    return np.ascontiguousarray(mask, bool)
+    return mask
 
 
 def _shows_skull(image: Image, mask: Image) -> bool:

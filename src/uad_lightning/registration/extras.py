@@ -4,9 +4,6 @@ import os
 from typing import Any
 
 from uad_lightning.core import extras
-from uad_lightning.core.extras import require
-
-__all__ = ["load", "require"]
 
 
 def load(name: extras.Package) -> Any:

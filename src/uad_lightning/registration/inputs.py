@@ -14,7 +14,7 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.frames import Window
-from uad_lightning.io.images import read_volume
+from uad_lightning.io.images import read_finite
 from uad_lightning.io.masks import LABEL_TOLERANCE, read_brain_mask
 from uad_lightning.registration.brain import extract_brain, stripped_brain
 from uad_lightning.registration.motion import read_realigned
@@ -94,8 +94,8 @@ def _unsigned(name: str, image: Image) -> Image:
 
 
 def _read_companion(column: str, path: Path) -> Image:
-    volume = read_volume(path)
-    data = np.nan_to_num(volume.data, copy=False, posinf=0, neginf=0)
+    volume = read_finite(path)
+    data = volume.data
     whole = np.rint(data)
     if column != "healthy" and np.abs(data - whole).max() <= LABEL_TOLERANCE:
         return Image(whole.astype(np.int32), volume.grid)

@@ -10,7 +10,6 @@ from uad_lightning.core.errors import UserError, suggest
 from uad_lightning.core.geometry import Grid, Volume
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.progress import log
-from uad_lightning.registration import extras
 from uad_lightning.registration.inputs import Companion, RawScan
 from uad_lightning.registration.outputs import write_images
 from uad_lightning.registration.recipe import Recipe
@@ -64,7 +63,7 @@ def register_scan(
 
     Writes `registered/`, `native/` and `transforms/scan-<name>/` in `folder`, which several scans may share.
     """
-    extras.require("ants")
+    recipe.require_packages()
     anchor = anchor_channel(record.channels) if target_channel is None else target_channel
     if anchor not in record.channels:
         raise UserError(f"{record.name} has no channel {anchor!r} to register. {suggest(anchor, record.channels)}")

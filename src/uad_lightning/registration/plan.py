@@ -13,7 +13,6 @@ from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.frames import Window
 from uad_lightning.io.images import image_digest
 from uad_lightning.io.progress import log
-from uad_lightning.registration import extras
 from uad_lightning.registration.recipe import Method, Recipe, ReferenceRegion
 from uad_lightning.registration.steps import Target
 from uad_lightning.registration.template import load_target, reference_region
@@ -70,7 +69,6 @@ def with_window(recipe: Recipe, minutes: Sequence[float]) -> Recipe:
 def raw_records(table: Path, channels: Sequence[str] | None) -> list[ScanRecord]:
     records = read_table(table, channels)
     require_volumes(records, "`uad preprocess`")
-    extras.require("ants")
     return records
 
 

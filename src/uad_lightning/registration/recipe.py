@@ -13,6 +13,7 @@ import numpy as np
 
 from uad_lightning.cohort.prepared import frame_minutes, marker_of
 from uad_lightning.core.errors import UserError, suggest
+from uad_lightning.core.extras import require
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.files import read_json
@@ -71,6 +72,11 @@ class Recipe:
             raise UserError(
                 f"time_window is {list(window)}. Give a start and a later end, in minutes after the injection."
             )
+
+    def require_packages(self) -> None:
+        """Refuse to start work that would stop for lack of a package."""
+        if self.registration == "nonlinear":
+            require("ants")
 
     def to_json(self) -> dict[str, Any]:
         stored = asdict(self)

@@ -6,12 +6,14 @@ from functools import reduce
 from itertools import product
 
 import numpy as np
-from nibabel.affines import apply_affine
+from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
 from uad_lightning.core.geometry import Grid, Region
+from uad_lightning.registration import itk
 
 FWHM_PER_SIGMA = 2.355
+TRUNCATE = 3
 MAX_BLENDED_LABELS = 16
 
 
@@ -49,16 +51,24 @@ class Image:
     def sample(self, grid: Grid, route: Route = (), order: int = 1, fill: float | None = 0.0) -> np.ndarray:
         """Interpolate at the voxels of `grid`. Beyond the image lies `fill`, or with `None` its nearest voxel."""
         steps = [grid.affine, *route, np.linalg.inv(self.grid.affine)]
-        options = {"order": order, "mode": "nearest" if fill is None else "grid-constant", "cval": fill or 0.0}
         if not any(isinstance(step, Warp) for step in steps):
             matrix = reduce(np.matmul, [np.asarray(step) for step in reversed(steps)])
-            return ndimage.affine_transform(self.data, matrix.round(9), output_shape=grid.shape, **options)
+            box = self.box(fill)
+            shift = from_matvec(np.eye(3), [-side.start for side in box])
+            return itk.affine_transform(self.data[box], (shift @ matrix).round(9), grid.shape, order, fill)
+        options = {"order": order, "mode": "nearest" if fill is None else "grid-constant", "cval": fill or 0.0}
         result = np.empty(grid.shape, self.data.dtype)
         plane = np.indices((1, *grid.shape[1:])).reshape(3, -1).T
         for z in range(grid.shape[0]):
             points = follow(plane + np.array([z, 0, 0]), steps)
             result[z] = ndimage.map_coordinates(self.data, points.T, **options).reshape(grid.shape[1:])
         return result
+
+    def box(self, background: float | None = 0, margin: int = 0) -> tuple[slice, ...]:
+        """The voxels that differ from `background`, and a margin. Most of a head's grid is empty, and needs no work."""
+        if background is None or not (differs := self.data != background).any():
+            return tuple(slice(0, side) for side in self.grid.shape)
+        return tuple(slice(max(0, side.start - margin), side.stop + margin) for side in Region.of(differs).box)
 
     def covers(self, grid: Grid, route: Route = ()) -> np.ndarray:
         """The voxels of `grid` that lie in this image's field of view."""
@@ -70,8 +80,9 @@ class Image:
 
     def blurred(self, voxel_size: float) -> "Image":
         """As float32, with no more detail than voxels of `voxel_size` can hold. Coarser axes are left as they are."""
-        excess = np.maximum((voxel_size / self.grid.voxel_size) ** 2 - 1, 0)
-        data = ndimage.gaussian_filter(np.asarray(self.data, np.float32), np.sqrt(excess) / FWHM_PER_SIGMA, truncate=3)
+        sigmas = np.sqrt(np.maximum((voxel_size / self.grid.voxel_size) ** 2 - 1, 0)) / FWHM_PER_SIGMA
+        box, data = self.box(margin=int(TRUNCATE * sigmas.max()) + 1), np.zeros(self.data.shape, np.float32)
+        data[box] = ndimage.gaussian_filter(self.data[box].astype(np.float32), sigmas, truncate=TRUNCATE)
         return Image(data, self.grid)
 
     def resample(self, grid: Grid, route: Route = ()) -> np.ndarray:

@@ -10,7 +10,6 @@ from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.images import read_timing
 from uad_lightning.io.progress import log
-from uad_lightning.registration import extras
 from uad_lightning.runs.folder import Run
 
 Refusals = Mapping[str, Sequence[str]]
@@ -24,7 +23,7 @@ def find_refusals(run: Run, records: Sequence[ScanRecord], register: bool) -> Re
             raise UserError(
                 f"--register is for 3D brain scans, but {run.name} was trained on 2D pictures. Leave it out."
             )
-        extras.require("ants")
+        run.recipe.require_packages()
         found = file_faults(records, run.reader)
     else:
         reference = None if run.config.evaluation.allow_unlike else run.reference

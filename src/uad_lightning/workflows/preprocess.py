@@ -77,6 +77,7 @@ def preprocess(
         plan = _like_run(Path(table), Path(like), trust)
     if time_window is not None:
         plan = replace(plan, recipe=with_window(plan.recipe, time_window))
+    plan.recipe.require_packages()
     records, target, folder = plan.records, plan.target, Path(out).absolute()
     names = list(records[0].channels)
     given = [Path(path) for path in (table, template, suvr_region) if path is not None]
