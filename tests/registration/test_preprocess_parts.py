@@ -12,8 +12,10 @@ from uad_lightning import UserError
 from uad_lightning.core.channels import has_bias_field
 from uad_lightning.core.geometry import Grid
 from uad_lightning.core.records import ScanRecord
+from uad_lightning.io.images import write_volume
+from uad_lightning.processes.threads import torch_threads
 from uad_lightning.registration import Recipe, anchor_channel
-from uad_lightning.registration.brain import extract_brain, stripped_brain
+from uad_lightning.registration.brain import begin_extraction, extract_brain, stripped_brain
 from uad_lightning.registration.quality import correlation_ratio, dice
 from uad_lightning.registration.recipe import ReferenceRegion
 from uad_lightning.registration.sampling import Image, Warp
@@ -65,6 +67,18 @@ def test_the_brain_in_a_head_is_the_one_that_deepbet_finds(brain):
     found = extract_brain(Image(image, grid(image.shape, 4)))
     assert dice(found, np.pad(brain > 0, ((0, 3), (6, 0), (9, 0)))) > 0.85
     assert dice(found, extractor.postprocess(extractor.run_model(image.T.copy()) > 0.5).T) > 0.9995
+
+
+def test_a_mask_that_was_begun_early_serves_only_its_own_head(brain, tmp_path, monkeypatch):
+    image, asked = Image(head(brain, 15), grid(brain.shape, 4)), []
+    write_volume(tmp_path / "head.nii", image.data, image.grid)
+    monkeypatch.setattr("uad_lightning.registration.deepbet.brain_mask", lambda data: asked.append(1) or brain > 0)
+    for file, factor, calls in (("head.nii", 1, 1), ("head.nii", 2, 2), ("missing.nii", 1, 1)):
+        asked.clear()
+        with torch_threads(2):
+            begin_extraction(tmp_path / file)
+        np.testing.assert_array_equal(extract_brain(Image(factor * image.data, image.grid)), brain > 0)
+        assert len(asked) == calls
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from uad_lightning import UserError
+from uad_lightning.processes.threads import torch_threads
 from uad_lightning.runs.sharing import Job, Worker, exclusive, share
 
 
@@ -34,3 +35,11 @@ def test_an_absent_workers_share_is_taken_over(tmp_path):
 def test_a_second_command_on_one_folder_is_refused(tmp_path):
     with exclusive(tmp_path), pytest.raises(UserError, match="Another command"), exclusive(tmp_path):
         pass
+
+
+def test_jobs_side_by_side_each_run_once(tmp_path):
+    ran, both = [], threading.Barrier(2, timeout=60)
+    jobs = [Job(lambda i=i: i in ran, lambda i=i: (both.wait(), ran.append(i))) for i in range(4)]
+    with torch_threads(2):
+        share(jobs, tmp_path, Worker(), "jobs", at_once=2)
+    assert sorted(ran) == [0, 1, 2, 3]

@@ -1,6 +1,8 @@
 """`pretrained:NAME`, with a small simulated model in place of the package's."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -130,3 +132,13 @@ def test_a_control_that_cannot_be_registered_is_named_and_nothing_is_left(made):
     with pytest.raises(UserError, match=r"cube\.nii\.gz"):
         uad.calibrate("pretrained:t1", table, "run")
     assert {path.name for path in Path().iterdir()} == {"controls.tsv", "cube.nii.gz"}
+
+
+def test_opening_one_loads_no_library_that_scoring_does_not_need():
+    code = (
+        "import sys; from pathlib import Path; from uad_lightning.workflows.predict import Run, Scorer, Weights;"
+        "run = Run.open_finished(Path('pretrained:t1'), None, False);"
+        "Scorer(run, Weights.load(run, run.best_checkpoint), run.detectors, False);"
+        "print(*{'ants', 'monai', 'numba', 'sklearn', 'wandb'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []

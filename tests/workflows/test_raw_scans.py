@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import nibabel as nib
 import numpy as np
@@ -16,6 +17,7 @@ from uad_lightning import UserError, analyse, compare, evaluate, predict, prepro
 from uad_lightning.cli import main
 from uad_lightning.core.findings import Verdict
 from uad_lightning.postprocess import Calibration
+from uad_lightning.processes.threads import torch_threads
 from uad_lightning.registration import Registration
 from uad_lightning.registration.quality import Quality
 from uad_lightning.scoring.mean_curves import mean_curves
@@ -166,6 +168,18 @@ def test_an_error_after_registering_names_the_users_file_and_a_new_remedy(kind, 
         predict(run, path, out=tmp_path / "out", register=True)
     assert str(path) in str(raised.value)
     assert not any(word in str(raised.value) for word in ("--register", "preprocess", ".partial", "data.intensity"))
+
+
+def test_scans_side_by_side_get_the_rounded_map_of_a_scan_alone(run, raw, tmp_path, monkeypatch):
+    monkeypatch.setattr("uad_lightning.scoring.rounding.MIN_VOXELS", 1000)
+    scans = [shutil.copy(raw.with_name("t1.nii.gz"), tmp_path / f"{name}.nii.gz") for name in "ab"]
+    with torch_threads(1):
+        predict(run, scans[0], out=tmp_path / "alone", register=True)
+    with torch_threads(2):
+        peak = predict(run, scans, out=tmp_path / "both", register=True).clusters[0]["peak_score"]
+    alone, *both = sorted(tmp_path.glob("*/maps/default/*"))
+    assert [path.read_bytes() for path in both] == [alone.read_bytes()] * 2
+    assert (nib.load(alone).get_data_dtype().kind, nib.load(alone).get_fdata().max()) == ("u", peak)
 
 
 def test_a_scan_with_no_clusters_gets_an_empty_mask(run, tmp_path):

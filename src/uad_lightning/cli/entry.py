@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from uad_lightning.cli.arguments import parse
@@ -20,7 +21,7 @@ from uad_lightning.processes.ranks import is_first_process
 from uad_lightning.training.requeue import requeue_on_signal
 
 USER_MISTAKE = 2
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 KEPT_BYTES = 2**29
 
 
@@ -35,7 +36,7 @@ def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
     speaks = is_first_process()
     try:
         name, arguments = choose()
-        function = _workflow(name)
+        function = _workflow(name, arguments)
         _set_up_logging(speaks)
         result = function(**arguments)
     except (UserError, OSError) as error:
@@ -54,7 +55,7 @@ def call(choose: Callable[[], tuple[str, dict[str, Any]]]) -> int:
     return 0
 
 
-def _workflow(name: str) -> Callable[..., Any]:
+def _workflow(name: str, arguments: dict[str, Any]) -> Callable[..., Any]:
     """Import a workflow with the garbage collector off, and then freeze the million objects that importing makes.
 
     Searching them for garbage, during the import and at the exit, would add seconds to every command.
@@ -64,11 +65,23 @@ def _workflow(name: str) -> Callable[..., Any]:
         _reuse_freed_memory()
         gc.disable()
         try:
+            if name == "predict":
+                _begin_prediction(**arguments)
             import_module(module)
         finally:
             gc.freeze()
             gc.enable()
     return getattr(import_module(module), name)
+
+
+def _begin_prediction(run: str, scans: Sequence[str] = (), register: bool = False, **_: Any) -> None:
+    """The brain of a single raw scan is found during the seconds that Lightning takes to load."""
+    from uad_lightning.io.pretrained import PREFIX
+
+    if len(scans) == 1 and (register or str(run).startswith(PREFIX)) and is_first_process():
+        from uad_lightning.registration.brain import begin_extraction
+
+        begin_extraction(Path(scans[0]))
 
 
 def _reuse_freed_memory() -> None:
@@ -79,6 +92,7 @@ def _reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
+        mallopt(M_ARENA_MAX, 1)  # A thread's own arena is too small for a volume.
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
 
 

@@ -54,6 +54,7 @@ def _import_all() -> None:
         components(f"uad_lightning.{package}")
     # Optimisers import this on first use. wandb is left out: the first run to end would delete its scratch folder.
     import_module("torch._dynamo")
+    import_module("uad_lightning.networks.fused")
     gc.freeze()  # Collecting these objects would copy their pages into each fork, and slow its exit.
     gc.enable()
 

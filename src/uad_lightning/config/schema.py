@@ -10,7 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin, get_t
 from pydantic import TypeAdapter, ValidationError
 
 from uad_lightning.core.arguments import parameters
-from uad_lightning.core.catalogue import components
+from uad_lightning.core.catalogue import component, components
 from uad_lightning.core.errors import UserError, suggest
 from uad_lightning.core.foreign import AnyClass, Foreign, import_class, plain, without_init_args
 from uad_lightning.core.settings import Component
@@ -139,11 +139,11 @@ def _resolve_one(choice: AnyClass, raw: Any, where: str, trust: bool) -> Part[An
 
 def _find_class(base: type, class_path: str, where: str, trust: bool) -> type:
     home = ".".join(base.__module__.split(".")[:2])
-    ours = {f"{home}.{name}": kind for name, kind in components(home).items() if _can_be(kind, base)}
-    if class_path in ours:
-        return ours[class_path]
-    module = class_path.rpartition(".")[0]
+    module, _, short = class_path.rpartition(".")
+    if module == home and (own := component(home, short)) and _can_be(own, base):
+        return own
     if not module or module.partition(".")[0] == "uad_lightning":
+        ours = [f"{home}.{name}" for name, kind in components(home).items() if _can_be(kind, base)]
         raise UserError(
             f"{where}.class_path is {class_path!r}, which is no {base.__name__}. {suggest(class_path, ours)}"
         )

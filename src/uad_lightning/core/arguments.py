@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from uad_lightning.core.catalogue import components
+from uad_lightning.core.catalogue import component as find_component
 from uad_lightning.core.coordinates import ShapeWithCoordinates
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.foreign import Foreign
@@ -43,7 +43,7 @@ def arguments_of(component: Component) -> dict[str, Any]:
 
 def is_ours(kind: type) -> bool:
     """Whether it is in the catalogue of our components. A subclass of one is not."""
-    return _package(kind) in PACKAGES and components(_package(kind)).get(kind.__name__) is kind
+    return _package(kind) in PACKAGES and find_component(_package(kind), kind.__name__) is kind
 
 
 def class_path(kind: type) -> str:
@@ -83,9 +83,9 @@ def rebuild(value: Any, name: str) -> Any:
     if not isinstance(value, dict) or "class_path" not in value:
         return value
     package, _, kind = value["class_path"].rpartition(".")
-    if package not in PACKAGES or kind not in components(package):
+    if package not in PACKAGES or (found := find_component(package, kind)) is None:
         raise UserError(
             f"The checkpoint's {name} holds a {value['class_path']}, which is not part of uad_lightning. Build it as "
             f"you did for training, and pass it again: load_from_checkpoint(path, {name}=...)."
         )
-    return components(package)[kind](**{key: rebuild(item, name) for key, item in value.items() if key != "class_path"})
+    return found(**{key: rebuild(item, name) for key, item in value.items() if key != "class_path"})

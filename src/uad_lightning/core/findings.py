@@ -92,6 +92,7 @@ class Finding:
     `expected` `[channels, z, y, x]` is the reconstruction that the scan was compared with, if the detector has one.
     It stays on the run's grid when a picture's finding is brought to the size of its file.
     A map with no cluster has a `strongest` place: the peak of the focus that came nearest to being one.
+    If the scores were rounded, they are multiples of `step`.
     """
 
     scores: np.ndarray
@@ -102,6 +103,7 @@ class Finding:
     expected: np.ndarray | None = None
     basis: Basis | None = None
     strongest: Place | None = None
+    step: float | None = None
 
     @classmethod
     def blank(cls, shape: tuple[int, ...], verdict: Verdict) -> Self:

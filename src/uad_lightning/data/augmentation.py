@@ -6,8 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from monai.transforms import MapTransform, Randomizable
-from monai.utils import convert_to_tensor
 from torch import Tensor
 
 from uad_lightning.core.errors import UserError
@@ -44,6 +42,8 @@ class Augmentation:
 
         All draws follow from `rng`.
         """
+        from monai.transforms import Randomizable  # Only training should wait for MONAI.
+
         spacing, maps = grid.voxel_size.tolist(), None if maps is None else _as_volumes(maps, samples.shape[1])
         with torch.random.fork_rng([]):
             for index, transform in enumerate(self._transforms):
@@ -97,6 +97,9 @@ def _apply(
     channels: Sequence[str],
     maps: Tensor | None,
 ) -> Tensor:
+    from monai.transforms import MapTransform
+    from monai.utils import convert_to_tensor
+
     if isinstance(transform, Transform):
         volumes = samples if samples.ndim == 5 else samples[:, :, None]
         context = Crops.of(volumes, spacing, channels, maps) if isinstance(transform, AnatomyTransform) else spacing

@@ -12,10 +12,9 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from monai.data import DataLoader, Dataset
 from pytorch_lightning import LightningDataModule
 from torch import Generator, Tensor
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
 from uad_lightning.cohort.cache import cached_cohort
 from uad_lightning.cohort.checks import check_scans, own_reference
@@ -295,10 +294,12 @@ class CohortDataModule(LightningDataModule, Component, ABC):
         return np.random.default_rng([self.seed, stream, self._place_in_step, number])
 
     def _loader(self, stream: int) -> DataLoader:
-        batches = Dataset(range(2**62), partial(self._served, stream))
+        from monai import data  # Scoring needs no loader, and should not wait for MONAI.
+
+        batches = data.Dataset(range(2**62), partial(self._served, stream))
         numbers = _BatchNumbers(self, self.steps(stream), advance=stream == TRAINING)
         # With no generator of its own, MONAI's loader would rewind torch's global one.
-        return DataLoader(batches, batch_size=None, sampler=numbers, collate_fn=None, generator=Generator())
+        return data.DataLoader(batches, batch_size=None, sampler=numbers, collate_fn=None, generator=Generator())
 
 
 def default_intensity(records: Sequence[ScanRecord]) -> Intensities | None:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from monai.transforms import Compose, RandAffine, RandFlip
 from pydantic import Field
 from torch import Tensor
 
@@ -79,6 +78,8 @@ class VolumeDataModule(CohortDataModule):
 
     def draw(self, cohort: Cohort, rng: np.random.Generator) -> Tensor:
         """Every volume of `cohort`, augmented: `[scans, 1, channels, z, y, x]`."""
+        from monai.transforms import Compose, RandAffine, RandFlip  # Only training should wait for MONAI.
+
         transforms: list[Any] = [RandFlip(self.flip, spatial_axis=2)]
         if self.max_shift:
             reach = (self.max_shift / cohort.grid.voxel_size).tolist()

@@ -158,19 +158,25 @@ def _to_working(file_grid: Grid) -> np.ndarray:
     return ornt_transform(io_orientation(file_grid.affine), _WORKING)
 
 
-def read_finite(path: Path, window: Window | None = None) -> Volume:
-    volume = read_volume(path, window)
+def read_finite(path: Path) -> Volume:
+    volume = read_volume(path)
     if not (finite := np.isfinite(volume.data)).all():
         volume.data[~finite] = 0
     return volume
 
 
 def write_volume(
-    path: Path, data: np.ndarray, grid: Grid, file_grid: Grid | None = None, dtype: DTypeLike = np.float32
+    path: Path,
+    data: np.ndarray,
+    grid: Grid,
+    file_grid: Grid | None = None,
+    dtype: DTypeLike = np.float32,
+    step: float | None = None,
 ) -> None:
     """Write `data` `[z, y, x]`, which lies on `grid`, as .nii or .nii.gz. The same input gives the same bytes.
 
     The file has the shape, affine and space of `file_grid`, or RAS axes without one.
+    Values that are multiples of `step` are stored as the smallest integers that can count them, with a scale.
     """
     if not path.name.endswith((".nii", ".nii.gz")):
         raise UserError(f"{path} cannot be written, as images are saved as NIfTI. End its name in .nii or .nii.gz.")
@@ -179,6 +185,10 @@ def write_volume(
     stored = apply_orientation(data, ornt_transform(_WORKING, io_orientation(file_grid.affine)))
     if data.shape != grid.shape or stored.shape != file_grid.shape:
         raise ValueError(f"Data {data.shape} does not fit the grid {grid.shape} and file grid {file_grid.shape}.")
+    if step:
+        lowest = float(stored.min())
+        stored = (stored - lowest) / step
+        dtype = np.min_scalar_type(round(stored.max()))
     if stored.dtype.kind == "f" and np.issubdtype(dtype, np.integer):
         stored = np.rint(stored)
     kind = nib.Nifti1Image if max(stored.shape) <= _NIFTI1_MAX_SIDE else nib.Nifti2Image
@@ -186,6 +196,8 @@ def write_volume(
     image.set_qform(file_grid.affine, file_grid.space)
     image.set_sform(file_grid.affine, file_grid.space)
     image.header.set_xyzt_units("mm")
+    if step:
+        image.header.set_slope_inter(step, lowest)
     content = image.to_bytes()
     if path.suffix == ".gz":
         content = isal_zlib.compress(content, 1, wbits=16 + isal_zlib.MAX_WBITS)  # several times quicker than zlib

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from uad_lightning.networks import fused
 from uad_lightning.networks.patch_layers import POINTWISE, Residual, is_plain
 
 VOXELS_AT_ONCE = {"cpu": 2**19, "cuda": 2**23}
@@ -29,6 +28,8 @@ def encode_densely(encoder: nn.Sequential, slices: Tensor, size: int, mask: Tens
     the patches are cubes, and there are `size − 1` more slices.
     The result is `[picked, latents]`, each row flattened as the encoder's own output would be.
     """
+    from uad_lightning.networks import fused  # Other models should not wait for numba.
+
     if slices.device.type == "cpu" and fused.supports(encoder, size):
         return fused.encode(encoder, slices, mask)
     # A few scattered patches hold fewer voxels than the slices around them.

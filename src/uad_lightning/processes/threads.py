@@ -13,6 +13,8 @@ R = TypeVar("R")
 
 MAX_VOLUMES_IN_FLIGHT = 8
 """Threads for work that holds a whole scan each, so that memory does not grow with the core count."""
+MAX_RAW_SCANS_IN_FLIGHT = 4
+"""Each takes about a gigabyte to register, and holds the GIL for part of the time."""
 
 
 def thread_count() -> int:
@@ -41,7 +43,8 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], limit: int = MAX_
     if threads == 1:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
@@ -49,3 +52,5 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], limit: int = MAX_
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -118,7 +118,9 @@ def _outlines_disagree(fixed: Fixed, tissue: Image, matrix: np.ndarray) -> bool:
 
 def _balls(region: np.ndarray, radius_mm: float, voxel_size: np.ndarray) -> np.ndarray:
     """The centres of the balls that fit in `region`."""
-    return ndimage.distance_transform_edt(region, voxel_size) > radius_mm
+    # Most regions are too thin even for the cube inside a ball, which is much quicker to try.
+    cubes = ndimage.minimum_filter(region, 2 * (radius_mm / np.sqrt(3) // voxel_size).astype(int) + 1)
+    return ndimage.distance_transform_edt(region, voxel_size) > radius_mm if cubes.any() else cubes
 
 
 def _align_interior(fixed: Fixed, moving: Image, tissue: Image, matrix: np.ndarray) -> np.ndarray:
@@ -153,7 +155,8 @@ def _best_starts(fixed: Fixed, moving: Image, likely: list[np.ndarray], others: 
     chosen = np.random.default_rng(0).permutation(np.count_nonzero(fixed.reach))[:SEARCH_POINTS]
     points = Image(fixed.reach, fixed.image.grid).points()[chosen]
     values = fixed.image.blurred(SEARCH_MM).data[fixed.reach][chosen]
-    coarse = moving.blurred(SEARCH_MM)
+    # It then fits in the processor's cache, from which thousands of poses are sampled.
+    coarse = moving.thinned(fixed.image.grid.voxel_size.min()).blurred(SEARCH_MM).thinned(SEARCH_MM / 2)
 
     def seen(matrix: np.ndarray) -> np.ndarray:
         return coarse.at(apply_affine(matrix, points))

@@ -1,9 +1,15 @@
 """Finding the brain in a scan that comes without a mask."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 from scipy import ndimage
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.io.images import is_image_path, read_finite
+from uad_lightning.processes.threads import thread_count
 from uad_lightning.registration.sampling import Image, grid_around
 
 MAX_BRAIN_ML = 2500
@@ -11,6 +17,9 @@ MIN_BRAIN_ML = 250
 LAYER_MM, LAYERS = 2.0, 12
 SKULL_DIP = 0.7
 """A layer that is darker than this share of the layers both outside and inside it is the skull."""
+
+_begun: list[Future[tuple[np.ndarray, np.ndarray] | None]] = []
+"""The voxels that `begin_extraction` read, and their mask."""
 
 
 def stripped_brain(image: Image) -> np.ndarray | None:
@@ -30,13 +39,30 @@ def extract_brain(image: Image) -> np.ndarray:
     """The brain in a whole head, by deepbet (Fisch et al. 2024). It learnt from T1 scans alone."""
     from uad_lightning.registration.deepbet import brain_mask  # It loads torch, which a stripped scan does not need.
 
-    mask = brain_mask(image.data)
+    early = _begun.pop().result() if _begun else None
+    mask = early[1] if early and np.array_equal(early[0], image.data) else brain_mask(image.data)
     if not MIN_BRAIN_ML <= (volume := Image(mask, image.grid).millilitres()) <= MAX_BRAIN_ML:
         raise UserError(
             f"deepbet found a brain of {volume:.0f} mL, but {MIN_BRAIN_ML} to {MAX_BRAIN_ML} were expected. Check that "
             "this is a scan of the whole head with the right voxel size, or give a brain_mask."
         )
     return mask
+
+
+def begin_extraction(path: Path) -> None:
+    """If the file is a whole head, start on the mask that `extract_brain` will be asked for, on another core."""
+    from uad_lightning.registration.deepbet import brain_mask  # Two threads must not load torch at once.
+
+    def extract() -> tuple[np.ndarray, np.ndarray] | None:
+        with suppress(Exception):  # The command reads the file again, and then reports any fault.
+            volume = read_finite(path)
+            if stripped_brain(Image(volume.data, volume.grid)) is None:
+                return volume.data, brain_mask(volume.data)
+        return None
+
+    if thread_count() > 1 and is_image_path(path.name):
+        _begun.append((pool := ThreadPoolExecutor(1)).submit(extract))
+        pool.shutdown(wait=False)
 
 
 def _shows_skull(image: Image, mask: Image) -> bool:

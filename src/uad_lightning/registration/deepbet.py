@@ -19,8 +19,7 @@ def brain_mask(head: np.ndarray) -> np.ndarray:
     extractor = deepbet.BrainExtraction(no_gpu=True)
     coarse, fine = (LinkNet(one.state_dict()) for one in (extractor.bbox_model, extractor.model))
     largest = deepbet.utils.keep_largest_connected_component
-    head, mask = head.T, np.zeros(head.shape, bool)
-    small = _resized(head, COARSE)
+    mask, small = np.zeros(head.shape, bool), _resized(head, COARSE)
     low, high = np.quantile(small, WINDOW).tolist()
     if low == high:
         return mask
@@ -29,8 +28,8 @@ def brain_mask(head: np.ndarray) -> np.ndarray:
             found = torch.from_numpy(largest(coarse(_normalised(small, low, high)))).float()
             box = extractor.bbox = extractor.get_bbox_with_margin(found, head.shape, BOX_MARGIN)
             brain = fine(_normalised(_resized(head[box], FINE), low, high))
-        mask.T[box] = _resized(brain, head[box].shape)
-        return np.ascontiguousarray(extractor.postprocess(mask.T).T)
+        mask[box] = _resized(brain, head[box].shape)
+        return np.asarray(extractor.postprocess(mask))
     except (AssertionError, ValueError):  # its two ways of finding nothing
         return np.zeros_like(mask)
 

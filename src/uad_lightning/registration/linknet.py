@@ -14,15 +14,17 @@ LEVELS = 4
 
 
 class LinkNet:
+    """The `weights` are for arrays `[x, y, z]`, and are turned once, so that no volume has to be."""
+
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self._weights = {
-            name: one.to(memory_format=torch.channels_last_3d) if one.ndim == 5 else one
+            name: one.transpose(2, 4).contiguous(memory_format=torch.channels_last_3d) if one.ndim == 5 else one
             for name, one in weights.items()
         }
 
     @torch.inference_mode()
     def __call__(self, head: np.ndarray) -> np.ndarray:
-        """The brain's mask in a normalised float32 `head`, whose sides are multiples of 32."""
+        """The brain's mask in a normalised float32 `head` `[z, y, x]`, whose sides are multiples of 32."""
         maps = functional.max_pool3d(self._conv(torch.from_numpy(head)[None, None], "init.0", 2), 3, 2, 1).relu_()
         skipped = []
         for level in range(LEVELS):

@@ -1,9 +1,12 @@
 """Scoring a registration."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
+
+from uad_lightning.core.geometry import Region
 
 BINS = 16
 DETAIL_MM = (2.0, 10.0)
@@ -74,6 +77,8 @@ def similarity(fixed: np.ndarray, moving: np.ndarray, mask: np.ndarray, voxel_si
     Shading, bright vessels and the brain's edge are left out. With them, a brain that faces backwards can score higher
     than a well registered one from another scanner.
     """
+    box = Region.of(mask).box if mask.any() else ()
+    fixed, moving, mask = fixed[box], moving[box], mask[box]
     core = ndimage.binary_erosion(mask, iterations=max(1, round(EDGE_MM / voxel_size)))
     if not core.any():
         return 0.0
@@ -85,10 +90,8 @@ def similarity(fixed: np.ndarray, moving: np.ndarray, mask: np.ndarray, voxel_si
 def band_pass(image: np.ndarray, mask: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
     """The difference of two Gaussian averages over `mask`, of `sigmas` voxels, with the brightest voxels clipped."""
     clipped = np.minimum(image, np.percentile(image[mask], BRIGHTEST)) * mask
-    fine, coarse = (
-        ndimage.gaussian_filter(clipped, sigma) / ndimage.gaussian_filter(mask.astype(np.float32), sigma).clip(min=1e-3)
-        for sigma in sigmas
-    )
+    blur = partial(ndimage.gaussian_filter, mode="constant")
+    fine, coarse = (blur(clipped, sigma) / blur(mask.astype(np.float32), sigma).clip(min=1e-3) for sigma in sigmas)
     return fine - coarse
 
 

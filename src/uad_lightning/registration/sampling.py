@@ -85,6 +85,12 @@ class Image:
         data[box] = ndimage.gaussian_filter(self.data[box].astype(np.float32), sigmas, truncate=TRUNCATE)
         return Image(data, self.grid)
 
+    def thinned(self, voxel_size: float) -> "Image":
+        """Every few voxels, no further than `voxel_size` apart. The image must be blurred to that size already."""
+        steps = np.maximum(voxel_size // self.grid.voxel_size.round(3), 1).astype(int)
+        data = self.data[tuple(slice(None, None, step) for step in steps)].copy()
+        return Image(data, Grid(data.shape, self.grid.affine * [*steps, 1], self.grid.space))
+
     def resample(self, grid: Grid, route: Route = ()) -> np.ndarray:
         """Intensities on `grid`, without aliasing."""
         return self.blurred(grid.voxel_size.min()).sample(grid, route)

@@ -142,10 +142,11 @@ def _slices(scan: Scan) -> list[dict[str, Any]]:
 
 
 def _pack(volume: np.ndarray) -> str:
-    """Each voxel less the one before, which wraps around, in run lengths and Huffman codes.
+    """Each row less the one before, then each voxel likewise, which wraps around, in run lengths and Huffman codes.
 
     On images, searching for longer matches costs time and saves little.
     """
-    steps = np.ediff1d(volume, to_begin=volume.flat[0])
+    zero = np.zeros((), volume.dtype)
+    steps = np.diff(np.diff(volume.reshape(-1, volume.shape[-1]), axis=0, prepend=zero).ravel(), prepend=zero)
     deflater = zlib.compressobj(1, strategy=zlib.Z_RLE)
     return base64.b64encode(deflater.compress(steps.tobytes()) + deflater.flush()).decode()

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -25,6 +26,7 @@ from uad_lightning.io.progress import Bar
 from uad_lightning.io.stored import DETECTOR_FOLDER, EVALUATION_FOLDERS, WORK
 from uad_lightning.processes.orphans import LostRankError, end_with
 from uad_lightning.processes.ranks import is_first_process
+from uad_lightning.processes.threads import thread_map
 
 LEADER = "UAD_RANK_ZERO"
 """Tells the ranks that rank zero starts its process id, and the folder that it holds."""
@@ -125,23 +127,27 @@ def _following(folder: Path) -> Iterator[None]:
         yield
 
 
-def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str, stage: str = "job") -> None:
+def share(jobs: Sequence[Job], folder: Path, worker: Worker, title: str, stage: str = "job", at_once: int = 1) -> None:
     """Return when all jobs are done. A worker does its own share, then what others have not begun, then waits.
 
     `stage` names the locks. Lists of jobs that follow each other in one folder need different ones.
+    Up to `at_once` jobs run side by side, on this process's threads.
     """
     if not jobs:
         return
     own = list(range(worker.rank, len(jobs), worker.count))
     left = dict.fromkeys(own + list(reversed(range(len(jobs)))))
     bar = Bar(title, len(jobs))
+
+    def attempt(index: int, wait: bool) -> None:
+        with suppress(Timeout), lock(folder, f"{stage}-{index}", wait):
+            if not jobs[index].done():
+                jobs[index].run()
+            del left[index]
+
     try:
         for wait in (False, True):
-            for index in list(left):
-                with suppress(Timeout), lock(folder, f"{stage}-{index}", wait):
-                    if not jobs[index].done():
-                        jobs[index].run()
-                    del left[index]
-                    bar.update(len(jobs) - len(left))
+            for _ in thread_map(partial(attempt, wait=wait), list(left), min(at_once, max(1, len(left)))):
+                bar.update(len(jobs) - len(left))
     finally:
         bar.close()

@@ -86,7 +86,7 @@ class _Batch:
         self.scorer.weights.model.to(worker.device)
         pairs = zip(records, thread_map(self._key, records), strict=True)
         jobs = [Job(partial(self._is_done, *pair), partial(attempt, *pair)) for pair in pairs]
-        share(jobs, self.folder.path, worker, "Scoring scans")
+        share(jobs, self.folder.path, worker, "Scoring scans", at_once=self.scorer.raw_at_once if self.register else 1)
         return refusals
 
     def _key(self, record: ScanRecord) -> str:

@@ -19,6 +19,7 @@ from uad_lightning.core.records import Scan, ScanRecord
 from uad_lightning.io.files import DRAFT
 from uad_lightning.io.images import read_grids
 from uad_lightning.postprocess import describe_clusters
+from uad_lightning.processes.threads import thread_map
 from uad_lightning.registration import Registration, anchor_channel, register_scan
 from uad_lightning.registration.outlines import move_outlines
 from uad_lightning.registration.outputs import image_paths, placed_in
@@ -29,6 +30,7 @@ from uad_lightning.runs.folder import Run
 from uad_lightning.scoring.evaluator import Examination
 from uad_lightning.scoring.gaps import as_acquired, gap_notes, read_filled
 from uad_lightning.scoring.results import WORK, ResultsFolder
+from uad_lightning.scoring.rounding import rounded
 from uad_lightning.scoring.scorer import Scorer
 from uad_lightning.scoring.sides import sides
 
@@ -47,7 +49,8 @@ def examine_raw(scorer: Scorer, record: ScanRecord, folder: ResultsFolder) -> Ex
         native, brain = _native_scan(run.reader.in_any_unit, record, registration, scored)
         labels = run.reader.whole.labels(registration.native, native)
     sided = sides(findings, run.reference)
-    findings = {name: _to_native(finding, registration, native) for name, finding in findings.items()}
+    moved = thread_map(lambda finding: _to_native(finding, registration, native), findings.values())
+    findings = dict(zip(findings, moved, strict=True))
     if labels and run.reader.exclude_regions:
         left_out = _mask_to_native(excluded(run.reader.exclude_regions, scan.grid), registration)
         labels = replace(labels, excluded=left_out)
@@ -121,11 +124,11 @@ def _native_scan(
 
 
 def _to_native(finding: Finding, registration: Registration, native: Scan) -> Finding:
-    scores = registration.to_native(finding.scores, float(finding.scores.min()))
+    scores, step = rounded(registration.to_native(finding.scores, float(finding.scores.min())), native.mask)
     grid, transforms, channel = native.grid, registration.transforms, next(iter(registration.record.channels))
     routes = transforms.to_target(channel), transforms.from_target(channel)
     labels = move_outlines(Image(finding.labels, registration.target_grid), Image(native.mask, grid), *routes)
     regions = {cluster.rank: cluster.region for cluster in finding.clusters if cluster.region}
     clusters = describe_clusters(labels, scores, grid, regions)
     finding = finding.with_strongest_moved(lambda points: follow(points, transforms.from_target(channel)), grid)
-    return replace(finding, scores=scores, labels=labels, clusters=clusters, expected=None)
+    return replace(finding, scores=scores, labels=labels, clusters=clusters, expected=None, step=step)

@@ -20,6 +20,7 @@ from uad_lightning.detectors import Detector, ScanView
 from uad_lightning.io.disk import require_room, write_array
 from uad_lightning.io.progress import track
 from uad_lightning.postprocess import Calibration, Measure
+from uad_lightning.processes.threads import MAX_RAW_SCANS_IN_FLIGHT, thread_map
 from uad_lightning.runs.copying import copy_shards
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.store import DetectorStore, Method, fingerprints
@@ -48,13 +49,20 @@ def read_controls(run: Run, table: Path, records: Sequence[ScanRecord], register
     images = np.asarray(np.lib.format.open_memmap(scratch / "images.npy", "w+", np.float32, shape))
     scans, faults = [], []
     title = "Registering controls" if register else "Reading controls"
-    for record, image in track(zip(records, images, strict=True), title, len(records)):
+
+    def read(record: ScanRecord) -> tuple[Scan, np.ndarray | None] | UserError:
         try:
             with as_fault_of(record.name):
-                scan, tissue = _registered(run, record, scratch) if register else read_scan(run, record)
+                return _registered(run, record, scratch) if register else read_scan(run, record)
         except UserError as error:
-            faults.append(str(error))
+            return error
+
+    outcomes = thread_map(read, records, MAX_RAW_SCANS_IN_FLIGHT)
+    for outcome, image in track(zip(outcomes, images, strict=True), title, len(records)):
+        if isinstance(outcome, UserError):
+            faults.append(str(outcome))
         else:
+            scan, tissue = outcome
             image[:] = run.leveller.level(scan.image)
             scans.append((replace(scan, image=image), tissue))
     raise_faults(table, faults)

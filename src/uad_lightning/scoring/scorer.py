@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from uad_lightning.detectors.whole_scan import ScanScore
 from uad_lightning.io.files import digest
 from uad_lightning.models import FixedModel, Model
 from uad_lightning.postprocess import Atlas, Calibration, Measure, Postprocess, Profile, describe_clusters, too_few_note
+from uad_lightning.processes.threads import MAX_RAW_SCANS_IN_FLIGHT, thread_count, torch_threads
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.manifests import read_detector_manifest
 from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
@@ -112,10 +114,13 @@ class Scorer:
 
     registrations: Path | None = None
     """A folder in which it shares the registrations of raw scans with other runs."""
+    raw_at_once = MAX_RAW_SCANS_IN_FLIGHT
+    """How many raw scans may be on their way through it."""
 
     def __init__(self, run: Run, weights: Weights, folder: Path, trust: bool) -> None:
         self.run, self.weights = run, weights
         self.channels = run.channels
+        self._turn, self._threads = Lock(), thread_count()
         self.names = sorted(stored_names(folder), key=lambda name: (name != "default", name in TRIVIAL_BASELINES))
         if missing := [name for name in run.config.detectors if name not in self.names]:
             raise UserError(
@@ -171,7 +176,14 @@ class Scorer:
         return scores, scan
 
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
-        """Each detector's finding in a scan from `read_filled`."""
+        """Each detector's finding in a scan from `read_filled`.
+
+        Callers take turns, as a model need not be safe to share. Each gets all of torch's threads, as one scan would.
+        """
+        with self._turn, torch_threads(self._threads):
+            return self._findings(scan, tissue)
+
+    def _findings(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         view, findings = view_of(self.run, self.weights.model, scan), {}
         for name, (mapper, calibration) in self._parts.items():
             if not mapper.has_map:

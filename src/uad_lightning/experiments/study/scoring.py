@@ -56,6 +56,7 @@ def _hardware(trainer: TrainerSettings) -> str:
 
 class _TimedScorer(Scorer):
     seconds: list[float]
+    raw_at_once = 1  # Other scans would slow the one that is timed.
 
     def find(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
         start = perf_counter()

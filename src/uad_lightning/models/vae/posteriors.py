@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from typing import Annotated, Literal
 
 import torch
-from monai.networks.layers import EMAQuantizer
 from pydantic import Field
 from torch import Tensor, nn
 from torch.distributions import Independent
@@ -168,6 +167,8 @@ class QuantizedPosterior(Posterior):
         commitment: Weight = 0.25,
         decay: Annotated[float, Field(gt=0, lt=1)] = 0.99,
     ) -> None:
+        from monai.networks.layers import EMAQuantizer  # Other models should not wait for MONAI.
+
         super().__init__()
         self.code_size, self.commitment = code_size, commitment
         self.quantizer = EMAQuantizer(2, codes, code_size, commitment_cost=1.0, decay=decay)

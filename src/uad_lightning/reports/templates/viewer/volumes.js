@@ -23,7 +23,7 @@ function sliceNumber(axis, index) {
   return `${reversed ? count - index - corner[axis] : index + corner[axis] + 1}/${count}`;
 }
 
-/** A volume, in integers as wide as its length implies. It comes as the steps from voxel to voxel. */
+/** A volume, in integers as wide as its length implies. It comes as the steps from row to row, and voxel to voxel. */
 async function unpack(text) {
   const characters = atob(text);
   const packed = new Uint8Array(characters.length);
@@ -33,6 +33,7 @@ async function unpack(text) {
   const Integers = { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[bytes.byteLength / (shape[Z] * strides[Z])];
   const volume = new Integers(bytes);
   for (let i = 1; i < volume.length; i++) volume[i] += volume[i - 1];
+  for (let i = shape[X]; i < volume.length; i++) volume[i] += volume[i - shape[X]];
   return volume;
 }
 
