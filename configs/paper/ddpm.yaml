@@ -6,11 +6,12 @@ model:
   attention_levels: [3, 4]
   fold: 1
   scored_count: 125
+  scale: 2.5
   learning_rate: 1e-4
   cooldown: 0.95
 data:
   class_path: uad_lightning.data.SliceDataModule
-  intensity: percentile
+  intensity: upper
   batch_size: 128
   steps_per_epoch: 500
 detectors:

@@ -5,11 +5,12 @@ model:
   blocks: 2
   attention_levels: [5]
   fold: 1
+  brightness: 0.8
   learning_rate: 1e-4
   cooldown: 1
 data:
   class_path: uad_lightning.data.SliceDataModule
-  intensity: percentile
+  intensity: upper
   batch_size: 96
   steps_per_epoch: 1000
 detectors:

@@ -31,7 +31,7 @@ LARGEST = {
     "flow_steps": 2,
     "attention_levels": 2,
     "blocks": 1,
-    "scored_count": 16,
+    "scored_count": 8,
     "trained_steps": 250,
     "restoration_steps": 2,
     "candidates": 4000,
