@@ -1,5 +1,5 @@
 # jeanzad with the schedule and scores of Pinon 2024: an epoch is 25,000 patches from each of 60 controls
-extends: jeanzad
+extends: jeanzad-15
 model:
   learning_rate: 1e-3
   ocsvm_weight: 0.05  # 0.1 on sums, where half of the patches have the term

@@ -189,7 +189,7 @@ def test_each_networks_gradient_agrees_with_finite_differences(network, dims, mo
 
 
 @pytest.mark.parametrize("size", [9, 15, 21, 27, 63])
-@pytest.mark.parametrize("preset", ["sae", "jeanzad", "vsae-coords", "paper/sae", "encoders/channel", "encoders/cubes"])
+@pytest.mark.parametrize("preset", ["sae", "jeanzad-15", "vsae-coords", "paper/sae", "encoders/channel", "encoders/cubes"])
 def test_the_patch_size_is_one_setting_and_leaves_16_latents(preset, size):
     config = load_config(preset, {"data.subjects": "x", "data.patch_size": size, "data.batch_size": 1})
     assert build_model(config, 1, Grid((4, 70, 70), np.eye(4))).latent_size == 16
@@ -197,7 +197,7 @@ def test_the_patch_size_is_one_setting_and_leaves_16_latents(preset, size):
 
 def test_earlier_configs_keep_their_layers_and_state_dicts():
     stored = {"model.network.kernels": [5, 3, 3, 3], "model.network.strides": [1, 1, 3, 1], "data.patch_size": 21}
-    for preset in ("sae", "jeanzad"):
+    for preset in ("sae", "jeanzad-15"):
         model = build_model(load_config(preset, {"data.subjects": "x", **stored}), 1, Grid((4, 30, 30), np.eye(4)))
         assert model.latent_size == 3 * 3 * 16
         layers = {f"encoder.{i}" for i in (0, 2, 3, 5, 6, 8, 9, 11)} | {f"decoder.{i}" for i in (0, 2, 3, 5, 6, 8, 9)}

@@ -105,6 +105,15 @@ def test_each_term_reaches_only_its_own_half():
     assert torch.equal(ocsvm_hinge(latents, 0.2, 0.0).loss, ocsvm_hinge(latents, 0.2, 1.0).loss)
 
 
+def test_on_one_encoders_weights_the_expander_stretches_the_latents_and_the_compactor_undoes_it():
+    latents, scales = normal(400, 60, 4), torch.ones(4, dtype=torch.float64, requires_grad=True)
+    expander, compactor = (
+        torch.autograd.grad(ocsvm_hinge(latents * scales, 0.03, beta).mean, scales)[0] for beta in (1.0, 0.0)
+    )
+    assert (expander < -1e-3).all()
+    torch.testing.assert_close(compactor, -expander, rtol=1e-6, atol=0)
+
+
 def test_shrinking_the_latents_gains_nothing():
     latents = normal(3, 20, 3)
     shrunk = latents * torch.tensor([0.01, 1, 50]) + 7

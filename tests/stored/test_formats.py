@@ -100,15 +100,17 @@ def test_a_stored_run_predicts_its_maps_elsewhere_without_its_data(tmp_path):
 @pytest.mark.parametrize(
     "layers", [{"kernels": [5, 3, 3, 3], "strides": [1, 1, 3, 1]}, {"kernels": None, "strides": None}]
 )
-def test_a_run_is_the_same_whether_its_layers_were_given_or_followed(run, table, layers):
+def test_a_run_is_the_same_whether_its_layers_were_given_or_followed(table, tmp_path, layers):
+    settings = QUICK | {"trainer.max_steps": 1, "evaluation.after_training": "none"}
+    run = uad.train("jeanzad-15", tmp_path, table, settings)
     config = yaml.safe_load((run / "config.yaml").read_text())
     assert config["model"]["network"]["kernels"] == [5, 3, 3, 3]
     config["model"]["network"] |= layers
     (run / "config.yaml").write_text(yaml.safe_dump(config))
-    assert uad.train("jeanzad", run, table, QUICK) == run
+    assert uad.train("jeanzad-15", run, table, settings) == run
     other = {"model.network.kernels": [5, 5, 3, 5], "model.network.strides": [1, 1, 1, 1]}
     with pytest.raises(UserError, match=r"kernels is \[5, 3, 3, 3\], not \[5, 5, 3, 5\]"):
-        uad.train("jeanzad", run, table, QUICK | other)
+        uad.train("jeanzad-15", run, table, settings | other)
 
 
 @pytest.mark.parametrize("preset", ["sae", "encoders/new2", "encoders/channel"])

@@ -17,6 +17,11 @@ The encoder can lower the hinge in two ways, and the gradient is a mix of them, 
   the SVM's solution α* and ρ*.
 - The *compactor*, β₂, holds the boundary still and moves the second half inside it.
 
+At β₁ = ½ the mix is half the true gradient of the hinge, and it is small, since the two nearly cancel. Both halves are
+drawn alike and pass through one encoder, so its weights cannot spread the first half without spreading the second.
+Standardised latents have the same hinge at any scale, so in that direction the two cancel exactly. Either one alone is
+the gradient of no loss: it keeps stretching or shrinking the latents.
+
 `solvers.ocsvm_hinge` solves the SVMs and differentiates their solutions.
 """
 

@@ -1,4 +1,4 @@
-"""Encoder and decoder layouts for patches: the six of Pinon 2024, III.1.2.i. Their sizes are assumed."""
+"""Encoder and decoder layouts for patches: the six of Pinon 2024, III.1.2.i, whose sizes are assumed, and one of ours."""
 
 from abc import ABC, abstractmethod
 from itertools import pairwise
@@ -113,6 +113,33 @@ class ConvSiamNew1(PatchArchitecture):
             kernels.append(kernel + (side - kernel) % stride)
             side = (side - kernel) // stride + 1
         return (*kernels, side if size > SMALLEST_SIZE else usual[-1]), strides
+
+
+class SingleLayer(ConvSiamNew1):
+    """One convolution as large as the patch, with GELU and batch norm, and its mirror image.
+
+    It is nearly linear, so an intensity that no control has stays far from theirs. A deeper encoder may fold it back
+    among them, or not, as its seed has it.
+
+    Args:
+        latents: How many a patch has.
+
+    Example:
+        >>> import torch
+        >>> encoder, decoder = SingleLayer().build(channels=2, size=3)
+        >>> codes = encoder(torch.rand(5, 2, 3, 3))
+        >>> codes.flatten(1).shape, decoder(codes).shape
+        (torch.Size([5, 4]), torch.Size([5, 2, 3, 3]))
+    """
+
+    def __init__(self, latents: Count = 4) -> None:
+        super().__init__((1,), (1,), (latents,))
+
+    def settled(self, size: int) -> dict[str, Counts]:
+        return {}
+
+    def _layout(self, size: int) -> tuple[Counts, Counts]:
+        return (size,), (1,)
 
 
 class ConvSiamNew2(ConvSiamNew1):

@@ -30,7 +30,7 @@ def test_the_ablation_and_the_vaes_are_the_papers():
     settings = [
         (c.model.settings["ocsvm_weight"], c.model.settings["expander"]) for _, c in configs("jeanzad-ablation")
     ]
-    assert settings == [(0, 1), (1, 1), (1, 0), (1, 0.5)] * 3
+    assert settings == [(0.3, 0.5), (0, 0.5), (0.3, 1), (0.3, 0)] * 3
     vaes = dict(configs("vaes-paper"))
     assert {f"vae3d/{name}" for name in vaes} == {name for name in presets() if name.startswith("vae3d/")}
     assert {(c.trainer.max_epochs, c.model.settings["learning_rate"]) for c in vaes.values()} == {(300, 1e-5)}
