@@ -29,6 +29,11 @@ def blocks(page):
     return [Block(*found) for found in BLOCK.findall(read(page))]
 
 
+def commands(text):
+    """The lines of a block, with those that end in a backslash joined to the next."""
+    return re.sub(r"\\\n\s*", "", text).splitlines()
+
+
 def code(page, language):
     """The text of each block that is not a file."""
     return [block.text for block in blocks(page) if (block.language, block.title) == (language, "")]
@@ -65,8 +70,8 @@ def follow(page, added=None, instead=None):
         if block.title:
             Path(block.title).write_text(text, encoding="utf-8")
         elif block.language == "sh":
-            for line in text.splitlines():
+            for line in commands(text):
                 more = [word for key, words in (added or {}).items() if key in line.split() for word in words]
                 run(f"{line} {shlex.join(more)}")
-    for path in re.findall(r"`([a-z][\w-]*/[\w/-]+\.(?:html|tsv|nii\.gz))`", read(page)):
+    for path in re.findall(r"`([a-z][\w-]*/[\w/-]+\.(?:html|md|tsv|nii\.gz))`", read(page)):
         assert Path(path).is_file(), path

@@ -4,9 +4,11 @@ import re
 import shlex
 
 import pytest
-from manual import BLOCK, ROOT
+from manual import BLOCK, ROOT, commands, read
 
 from uad_lightning.cli.arguments import parse
+from uad_lightning.scoring.strata import STRATA
+from uad_lightning.scoring.summaries import METRICS
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("src/**/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -50,7 +52,21 @@ def test_pages_that_other_files_name_exist():
 
 def test_every_command_that_is_shown_takes_its_flags():
     shown = "".join(text for page in PAGES for *_, text in BLOCK.findall(page.read_text(encoding="utf-8")))
-    commands = re.findall(r"^uad (.+)", shown, re.MULTILINE)
-    assert commands
-    for command in commands:
-        parse(shlex.split(command, comments=True))
+    lines = [line for line in commands(shown) if line.startswith("uad ")]
+    assert lines
+    for line in lines:
+        parse(shlex.split(line, comments=True)[1:])
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("methods.md", [path.stem for path in ROOT.glob("configs/*.yaml")]),
+        ("detectors.md", [path.stem for path in ROOT.glob("configs/detectors/*.yaml")]),
+        ("metrics.md", [*METRICS, *STRATA]),
+    ],
+)
+def test_the_reference_names_every_preset_and_metric(page, names):
+    text = read(f"reference/{page}")
+    assert names
+    assert [name for name in names if f"`{name}`" not in text] == []

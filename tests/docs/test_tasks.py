@@ -11,7 +11,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import yaml
-from phantoms import QUICK, flags, read_rows, save
+from phantoms import QUICK, flags, read_rows, save, write_rows
 from slurm_stand_in import Cluster
 from wandb_server import serving
 
@@ -74,11 +74,25 @@ def test_your_scanner():
     assert "Adults from one 3 T scanner" in Path("shared-model/run.json").read_text()
 
 
-def test_a_benchmark(brains):
-    manual.follow("benchmark.md", {"study": flags(QUICK)})
-    assert [row["status"] for row in read_rows(Path("runs/study/runs.tsv"))] == ["finished"] * 6
+def test_a_benchmark(tmp_path):
+    simulate_cohort(tmp_path, modality=["t1"], controls=14, patients=2, voxel_size=6)
+    rows = read_rows(Path("subjects.tsv"))
+    write_rows(Path("theirs.tsv"), [row | {"their_map": row["T1w"]} for row in rows])
+    simulator = CohortSimulator(["t1"], 5)
+    patient, affine = simulator.subject(99, patient=True), simulator.grid.affine
+    files = {"T1w": patient.images["T1w"], "lesion": patient.lesion.astype(np.uint8)}
+    raw = {column: save(Path(f"raw_{column}.nii.gz"), data, affine) for column, data in files.items()}
+    write_rows(Path("gliomas.tsv"), [{"participant_id": "raw", "group": "patient", **raw}])
+
+    one_second = ["--trainer.max_time", "0:0:0:1", "--methods", "jeanzad", "zscore"]
+    added = {"lesions": ["--kind", "darker"], "benchmark": one_second, "study.yaml": flags(QUICK)}
+    manual.follow("benchmark.md", added, {"seeds: [0, 1]": "seeds: [0]"})
+    results = Path("runs/benchmark/results.md").read_text("utf-8")
+    for cohort in ("Test split", "planted", "gliomas"):
+        table = results.split(f"## {cohort}\n")[1].split("## ")[0]
+        assert all(f"| {name} |" in table for name in ("jeanzad", "zscore", "blind"))
     page = Path("comparison/report.html").read_text("utf-8")
-    assert all(f">{name}" in page for name in ("zscore", "sae", "jeanzad-strong", "blind"))
+    assert all(f">{name}" in page for name in ("jeanzad", "no-svm", "theirs", "blind"))
 
 
 def test_your_method(phantoms, tmp_path):
