@@ -158,8 +158,8 @@ def _to_working(file_grid: Grid) -> np.ndarray:
     return ornt_transform(io_orientation(file_grid.affine), _WORKING)
 
 
-def read_finite(path: Path) -> Volume:
-    volume = read_volume(path)
+def read_finite(path: Path, window: Window | None = None) -> Volume:
+    volume = read_volume(path, window)
     if not (finite := np.isfinite(volume.data)).all():
         volume.data[~finite] = 0
     return volume

@@ -32,7 +32,9 @@ def write_findings(
         clusters, volume = None, None
         if finding.has_map:
             mask, ranks = folder.mask(detector, record.name), np.min_scalar_type(finding.labels.max())
-            write_volume(folder.map(detector, record.name), finding.scores, scan.grid, scan.file_grid, step=finding.step)
+            write_volume(
+                folder.map(detector, record.name), finding.scores, scan.grid, scan.file_grid, step=finding.step
+            )
             write_volume(mask, finding.labels, scan.grid, scan.file_grid, ranks)
             clusters, volume = len(finding.clusters), folder.form.volume_ml(finding.clusters)
         verdict = {name: getattr(finding.verdict, name) for name in VERDICT}
