@@ -35,10 +35,10 @@ def outline_errors(found: np.ndarray, lesion: np.ndarray, voxel_mm: Sequence[flo
     box, flat = Region.of(found | lesion).box, int(len(lesion) == 1)
     ours, true = (torch.from_numpy(mask[box].copy())[None] for mask in (found, lesion))
     ours, true = (mask if flat else mask[None] for mask in (ours, true))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*always_return_as_numpy")  # MONAI's own call uses that argument.
-        distance = compute_hausdorff_distance(
-            ours, true, include_background=True, percentile=95, spacing=list(map(float, voxel_mm[flat:]))
-        )
+    # MONAI's own call uses that argument. The filter stays, as putting the old ones back is not safe among threads.
+    warnings.filterwarnings("ignore", ".*always_return_as_numpy")
+    distance = compute_hausdorff_distance(
+        ours, true, include_background=True, percentile=95, spacing=list(map(float, voxel_mm[flat:]))
+    )
     difference = compute_absolute_volume_difference(ours, true)
     return {"hd95_mm": float(distance), "volume_error": float(difference) / int(true.sum())}

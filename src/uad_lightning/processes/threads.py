@@ -2,8 +2,9 @@
 
 import os
 import sys
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -15,6 +16,12 @@ MAX_VOLUMES_IN_FLIGHT = 8
 """Threads for work that holds a whole scan each, so that memory does not grow with the core count."""
 MAX_RAW_SCANS_IN_FLIGHT = 4
 """Each takes about a gigabyte to register, and holds the GIL for part of the time."""
+
+_own = threading.local()
+
+
+class _Abandoned(BaseException):
+    """Like `KeyboardInterrupt`, it must not be taken for a fault of the scan."""
 
 
 def thread_count() -> int:
@@ -37,13 +44,16 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def thread_map(function: Callable[[T], R], items: Iterable[T], limit: int = MAX_VOLUMES_IN_FLIGHT) -> Iterator[R]:
+def thread_map(
+    function: Callable[[T], R], items: Iterable[T], limit: int = MAX_VOLUMES_IN_FLIGHT
+) -> Generator[R, None, None]:
     """`map` on up to `limit` threads. Results come in order, and only a few are held ahead of the consumer."""
     threads = min(thread_count(), limit)
     if threads == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_own, "abandoned", abandoned))
     try:
         pending: deque[Future[R]] = deque()
         for item in items:
@@ -53,4 +63,14 @@ def thread_map(function: Callable[[T], R], items: Iterable[T], limit: int = MAX_
         while pending:
             yield pending.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """End this thread's work for `thread_map`, if nobody waits for its result any more.
+
+    Ctrl-C reaches only the main thread, so work that takes seconds calls this between its steps.
+    """
+    if hasattr(_own, "abandoned") and _own.abandoned.is_set():
+        raise _Abandoned

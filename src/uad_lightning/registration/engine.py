@@ -15,6 +15,7 @@ from nibabel.affines import from_matvec
 
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.geometry import Grid
+from uad_lightning.processes.threads import stop_if_abandoned
 from uad_lightning.registration import extras, itk
 from uad_lightning.registration.sampling import Image, Warp
 
@@ -61,6 +62,7 @@ def linear(fixed: Image, moving: np.ndarray, mask: np.ndarray, kind: Literal["Ri
     transform = sitk.AffineTransform(3) if kind == "Affine" else sitk.Euler3DTransform()
     transform.SetCenter(centre.tolist())
     for shrink, samples in _levels(LINEAR_SAMPLES, fixed.grid).items():
+        stop_if_abandoned()
         method, voxel = sitk.ImageRegistrationMethod(), shrink * float(size.min())
         method.SetShrinkFactorsPerLevel([shrink])
         method.SetSmoothingSigmasPerLevel([shrink // 2 * float(size.min())])

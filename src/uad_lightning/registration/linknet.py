@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from uad_lightning.processes.threads import stop_if_abandoned
+
 LEVELS = 4
 
 
@@ -56,6 +58,7 @@ class LinkNet:
 
 def _normalised(maps: Tensor) -> Tensor:
     """Instance normalisation, in place. It cancels any bias of the layer before."""
+    stop_if_abandoned()
     maps = maps.contiguous(memory_format=torch.channels_last_3d)
     channels, slices, height, width = maps.shape[1:]
     # Whole slices are added up first, as short rows of channels are slow, and long sums lose digits.

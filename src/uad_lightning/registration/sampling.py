@@ -10,6 +10,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
 from uad_lightning.core.geometry import Grid, Region
+from uad_lightning.processes.threads import stop_if_abandoned
 from uad_lightning.registration import itk
 
 FWHM_PER_SIGMA = 2.355
@@ -50,6 +51,7 @@ class Image:
 
     def sample(self, grid: Grid, route: Route = (), order: int = 1, fill: float | None = 0.0) -> np.ndarray:
         """Interpolate at the voxels of `grid`. Beyond the image lies `fill`, or with `None` its nearest voxel."""
+        stop_if_abandoned()
         steps = [grid.affine, *route, np.linalg.inv(self.grid.affine)]
         if not any(isinstance(step, Warp) for step in steps):
             matrix = reduce(np.matmul, [np.asarray(step) for step in reversed(steps)])

@@ -4,6 +4,7 @@ import hashlib
 import math
 import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -57,14 +58,15 @@ def read_controls(run: Run, table: Path, records: Sequence[ScanRecord], register
         except UserError as error:
             return error
 
-    outcomes = thread_map(read, records, MAX_RAW_SCANS_IN_FLIGHT)
-    for outcome, image in track(zip(outcomes, images, strict=True), title, len(records)):
-        if isinstance(outcome, UserError):
-            faults.append(str(outcome))
-        else:
-            scan, tissue = outcome
-            image[:] = run.leveller.level(scan.image)
-            scans.append((replace(scan, image=image), tissue))
+    # The threads must have ended before an interrupted caller deletes `scratch`.
+    with closing(thread_map(read, records, MAX_RAW_SCANS_IN_FLIGHT)) as outcomes:
+        for outcome, image in track(zip(outcomes, images, strict=True), title, len(records)):
+            if isinstance(outcome, UserError):
+                faults.append(str(outcome))
+            else:
+                scan, tissue = outcome
+                image[:] = run.leveller.level(scan.image)
+                scans.append((replace(scan, image=image), tissue))
     raise_faults(table, faults)
     coverage = sum((scan.mask for scan, _ in scans), np.zeros(run.grid.shape, np.int32))
     return Controls(Cohort(images, coverage, run.grid, tuple(run.channels)), scans)

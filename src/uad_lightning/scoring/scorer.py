@@ -19,7 +19,7 @@ from uad_lightning.detectors.whole_scan import ScanScore
 from uad_lightning.io.files import digest
 from uad_lightning.models import FixedModel, Model
 from uad_lightning.postprocess import Atlas, Calibration, Measure, Postprocess, Profile, describe_clusters, too_few_note
-from uad_lightning.processes.threads import MAX_RAW_SCANS_IN_FLIGHT, thread_count, torch_threads
+from uad_lightning.processes.threads import MAX_RAW_SCANS_IN_FLIGHT, stop_if_abandoned, thread_count, torch_threads
 from uad_lightning.runs.folder import Run
 from uad_lightning.runs.manifests import read_detector_manifest
 from uad_lightning.runs.store import DetectorStore, fingerprints, stored_names
@@ -181,6 +181,7 @@ class Scorer:
         Callers take turns, as a model need not be safe to share. Each gets all of torch's threads, as one scan would.
         """
         with self._turn, torch_threads(self._threads):
+            stop_if_abandoned()
             return self._findings(scan, tissue)
 
     def _findings(self, scan: Scan, tissue: np.ndarray | None) -> dict[str, Finding]:
