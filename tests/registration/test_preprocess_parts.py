@@ -16,7 +16,7 @@ from uad_lightning.io.images import write_volume
 from uad_lightning.processes.threads import torch_threads
 from uad_lightning.registration import Recipe, anchor_channel
 from uad_lightning.registration.brain import begin_extraction, extract_brain, stripped_brain
-from uad_lightning.registration.quality import correlation_ratio, dice
+from uad_lightning.registration.quality import Quality, correlation_ratio, dice
 from uad_lightning.registration.recipe import ReferenceRegion
 from uad_lightning.registration.sampling import Image, Warp
 from uad_lightning.simulation import CohortSimulator
@@ -139,3 +139,7 @@ def test_a_damaged_recipe_is_refused(stored):
 
 def test_a_cohort_from_elsewhere_gets_the_default_recipe(tmp_path):
     assert Recipe.of([ScanRecord("a", {"T1w": tmp_path / "a.nii"})]) == Recipe("affine", bias_correction=False)
+
+
+def test_a_score_just_under_its_limit_is_not_shown_as_equal_to_it():
+    assert "is 0.39 where at least 0.4 is" in str(Quality(similarity=0.398, overlap=0.9, stretch=1))

@@ -62,7 +62,7 @@ class Quality:
             "the similarity of its channels": (self.channel_similarity, channel),
         }
         found = [
-            f"{name} is {score:.2f} where at least {least} is expected"
+            f"{name} is {min(score, least - 0.01):.2f} where at least {least} is expected"
             for name, (score, least) in scores.items()
             if score is not None and score < least
         ]

@@ -31,7 +31,7 @@ def score_and_report(
     def present(result: ScanResult) -> None:
         write_patient_page(folder.page(result.record.name), result, title, f"../{PAGE}", about_rate)
         with atomic(folder.picture(result.record.name)) as draft:
-            preview(result).save(draft, compress_level=3)
+            preview(result).save(draft, "PNG", compress_level=3)
 
     results = score_scans(scorer, records, folder, worker, present, register, refusals or {})
     if worker.rank == 0:

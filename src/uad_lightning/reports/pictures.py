@@ -84,7 +84,8 @@ def overlay(
     pixels = enlarge((rgb * 255).round().astype(np.uint8))
     if lesion is not None:
         inside = enlarge(lesion)
-        pixels[(inside != np.roll(inside, 1, 0)) | (inside != np.roll(inside, 1, 1))] = OUTLINE
+        # It is two pixels wide, as the cohort page shows these at under half their size.
+        pixels[np.any([inside != np.roll(inside, step, axis) for step in (-1, 1) for axis in (0, 1)], 0)] = OUTLINE
     return Image.fromarray(pixels)
 
 
