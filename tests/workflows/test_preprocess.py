@@ -11,7 +11,7 @@ from phantoms import read_rows, save, write_rows
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from uad_lightning import UserError
+from uad_lightning import UserError, check, evaluate, train
 from uad_lightning.cohort.checks import check_scans
 from uad_lightning.cohort.scans import ScanReader
 from uad_lightning.cohort.table import read_table
@@ -116,6 +116,32 @@ def test_a_repeat_redoes_only_what_changed_and_lists_all_failures(raw, prepared,
     assert {path.parent.name for path, stamp in stamps(out).items() if stamp != before[path]} == {"scan-001"}
     assert len(read_table(out / "subjects.tsv")) == 2
     assert "Poorly registered: 001" in caplog.text
+    failed = read_rows(out / "failed.tsv")
+    assert [(row["participant_id"], row["reason"][:9]) for row in failed] == [
+        ("empty", "empty.nii"),
+        ("absent", "absent.ni"),
+    ]
+
+
+def test_a_patient_who_fails_keeps_a_row_that_training_passes_over_and_evaluation_misses(raw, prepared, tmp_path):
+    table = shutil.copytree(raw.parent, tmp_path / "raw") / raw.name
+    out, rows = shutil.copytree(prepared.parent, tmp_path / "out"), read_rows(raw)
+    assert read_rows(out / "failed.tsv") == []
+    write_rows(table, [*rows, rows[1] | {"participant_id": "lost", "T1w": "absent.nii"}])
+    with pytest.raises(UserError, match="2 of 3 scans are ready"):
+        preprocess(table, out, **SETTINGS)
+    check(out / "subjects.tsv")
+    run = train("intensity", tmp_path / "run", out / "subjects.tsv", {"tracker.mode": "disabled"})
+    with pytest.raises(UserError, match="1 of 2 scans are scored") as raised:
+        evaluate(run)
+    (row,), results = read_rows(run / "evaluation/unscored.tsv"), raised.value.results
+    assert (row["participant_id"], "absent.nii does not exist" in row["reason"]) == ("lost", True)
+    assert results.summary[0]["auroc_mean"] == pytest.approx(results.rows[0]["auroc"] / 2)
+
+    rows = read_rows(out / "subjects.tsv")
+    moved = write_rows(out / "moved.tsv", [rows[0], rows[2] | {"split": "train", "group": "control"}])
+    with pytest.raises(UserError, match=r"lost: `uad preprocess` failed on this scan: .*delete its row"):
+        train("intensity", tmp_path / "other", moved)
 
 
 def test_workers_of_an_unguarded_script_give_the_same_bytes(raw, prepared, tmp_path):

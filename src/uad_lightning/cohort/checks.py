@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from uad_lightning.cohort.copies import sketch
-from uad_lightning.cohort.prepared import other_grid_remedy, unlike_remedy
+from uad_lightning.cohort.prepared import is_only_scored, other_grid_remedy, preparation_faults, unlike_remedy
 from uad_lightning.cohort.reference import Reference
 from uad_lightning.cohort.scans import ScanReader, grid_fault, holds_picture, read_channels
 from uad_lightning.core.errors import UserError, raise_faults
@@ -19,7 +19,7 @@ from uad_lightning.io.frames import ALL_FRAMES
 from uad_lightning.io.images import image_digest, is_picture_path, read_grids, read_volume
 from uad_lightning.io.masks import read_brain_mask, read_tissue_map
 from uad_lightning.io.pictures import read_values
-from uad_lightning.io.progress import track
+from uad_lightning.io.progress import log, track
 from uad_lightning.processes.threads import thread_map
 
 K = TypeVar("K")
@@ -41,8 +41,16 @@ def check_scans(
     The scans must lie on the commonest grid among them, which is returned. For pictures, it has colour if any that may
     be trained on has.
     With a `reference`, which must have adopted the records, they must also be like its controls.
+    A patient whom `uad preprocess` could not prepare is no fault here, and is listed when the test scans are scored.
     """
-    faults: list[str] = []
+    unprepared = {record.name: fault for record in records for fault in preparation_faults(record)}
+    waived = [record.name for record in records if record.name in unprepared and is_only_scored(record)]
+    if waived:
+        log.warning("`uad preprocess` failed on these scans, which will be unscored: %s.", ", ".join(waived))
+    faults = [
+        f"{name}: {fault} Mend it, or delete its row." for name, fault in unprepared.items() if name not in waived
+    ]
+    records = [record for record in records if record.name not in unprepared]
     grids: dict[Path, Grid] = {}
     colours, grid = 1, None
     for (scan_grid, found), record in zip(_inspect_all(records, reader, reference, False), records, strict=True):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from uad_lightning.core.errors import UserError
+from uad_lightning.core.records import ScanRecord
 from uad_lightning.io.files import read_json
 
 MARKER = "preprocessing.json"
@@ -12,7 +13,7 @@ SCANS = "scans"
 """`uad preprocess` writes `DIR/preprocessing.json`, and each scan's images in `DIR/scans/scan-<name>/`."""
 RECEIPT = "done.json"
 """Written there last, with a fingerprint of the inputs. The settings are the same throughout a folder.
-A scan that failed with `--like` has the reason there instead."""
+A scan that failed has the reason there instead."""
 OWN_MASK, ACQUIRED = "own_mask.nii.gz", "acquired.nii.gz"
 """With `--like`, also the scan's own brain and its field of view, which show the gaps that a shared mask would hide."""
 
@@ -38,9 +39,15 @@ def registration_warnings(image: Path) -> list[str]:
     return [POORLY_REGISTERED] if _receipt(image).get("poor") else []
 
 
-def preparation_faults(image: Path) -> list[str]:
-    """Why `uad preprocess` could not make `image`, if it could not."""
-    return [f"`uad preprocess` failed on this scan: {reason}"] if (reason := _receipt(image).get("failure")) else []
+def preparation_faults(record: ScanRecord) -> list[str]:
+    """Why `uad preprocess` could not make the images of `record`, if it could not."""
+    reason = record.channels and _receipt(next(iter(record.channels.values()))).get("failure")
+    return [f"`uad preprocess` failed on this scan: {reason}"] if reason else []
+
+
+def is_only_scored(record: ScanRecord) -> bool:
+    """Whether training and simulation can do without its images. Its row then stays even if they could not be made."""
+    return record.group != "control" and record.split in ("test", None)
 
 
 def frame_minutes(image: Path) -> list[float] | None:

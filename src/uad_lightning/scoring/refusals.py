@@ -33,8 +33,7 @@ def find_refusals(run: Run, records: Sequence[ScanRecord], register: bool) -> Re
             faults or (_unwindowed(record) if windowed else []) for record, faults in zip(records, checked, strict=True)
         )
     refusals = {
-        record.name: preparation_faults(next(iter(record.channels.values()))) or faults
-        for record, faults in zip(records, found, strict=True)
+        record.name: preparation_faults(record) or faults for record, faults in zip(records, found, strict=True)
     }
     return {name: faults for name, faults in refusals.items() if faults}
 

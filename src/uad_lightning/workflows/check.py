@@ -8,6 +8,7 @@ from typing import Any
 
 from uad_lightning.cohort.checks import check_scans, own_reference
 from uad_lightning.cohort.leaks import training_faults
+from uad_lightning.cohort.prepared import preparation_faults
 from uad_lightning.cohort.scans import ScanReader, holds_picture
 from uad_lightning.cohort.table import salvage_table
 from uad_lightning.config.schema import resolve
@@ -98,7 +99,7 @@ def _grid_faults(table: Path, sheet: ContactSheet) -> Iterator[str]:
 
 def _original_faults(records: Sequence[ScanRecord]) -> Iterator[str]:
     """Faults of the `healthy` files, which training does not open."""
-    for path in dict.fromkeys(record.healthy for record in records if record.healthy):
+    for path in dict.fromkeys(one.healthy for one in records if one.healthy and not preparation_faults(one)):
         try:
             read_volume(path)
         except UserError as error:

@@ -6,15 +6,17 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from uad_lightning.cohort.prepared import MARKER, SCANS
+from uad_lightning.cohort.prepared import MARKER, SCANS, is_only_scored
 from uad_lightning.cohort.table import write_table
 from uad_lightning.core.channels import anchor_channel
 from uad_lightning.core.errors import UserError, raise_faults
-from uad_lightning.core.wording import for_trained_run, using_trained_run
+from uad_lightning.core.records import ScanRecord
+from uad_lightning.core.wording import for_trained_run, using_trained_run, without_folders
 from uad_lightning.io.images import write_volume
 from uad_lightning.io.outputs import OutputFolder
 from uad_lightning.io.progress import log, track
 from uad_lightning.io.pseudonyms import without_identity
+from uad_lightning.io.tsv import write_tsv
 from uad_lightning.registration.batch import Done, Failed, prepare_all, record_failure, write_quality
 from uad_lightning.registration.outputs import image_paths, without_raw_images
 from uad_lightning.registration.plan import PreprocessPlan, plan_in_template, raw_records, with_window
@@ -22,8 +24,9 @@ from uad_lightning.registration.recipe import Method
 from uad_lightning.registration.sampling import Image
 from uad_lightning.registration.steps import Target
 
-TABLE, QUALITY, TEMPLATE = "subjects.tsv", "quality.tsv", "template.nii.gz"
-OUTPUTS = (TABLE, QUALITY, TEMPLATE, SCANS)
+TABLE, QUALITY, FAILED, TEMPLATE = "subjects.tsv", "quality.tsv", "failed.tsv", "template.nii.gz"
+OUTPUTS = (TABLE, QUALITY, FAILED, TEMPLATE, SCANS)
+FAILED_COLUMNS = ("participant_id", "session_id", "reason")
 
 
 def preprocess(
@@ -41,6 +44,9 @@ def preprocess(
     time_window: Sequence[float] | None = None,
 ) -> Path:
     """Bring raw scans to one grid in MNI space, and return their subjects table. Repeating the command resumes.
+
+    Scans that fail are listed in `failed.tsv`. Such a row stays in the table if it is a patient's to be tested, or with
+    `like`, so that evaluations count it as missed.
 
     Args:
         table: The subjects table of the raw scans.
@@ -94,15 +100,7 @@ def preprocess(
                 "`uad evaluate --register` measures them at their own size." if like else "Use a smaller voxel_size."
             )
             write_quality(folder / QUALITY, done, remedy)
-            # For a run, a failed scan keeps its row, so that evaluations list it and count it as missed.
-            rows = [
-                one.record
-                if isinstance(one, Done)
-                else record_failure(record, without_identity(one.reason, record), folder)
-                for record, one in zip(records, outcomes, strict=True)
-                if like or isinstance(one, Done)
-            ]
-            write_table(folder / TABLE, list(map(without_raw_images, rows)))
+            _write_tables(folder, records, outcomes, keep_all=like is not None)
         elif not (folder / SCANS).exists():
             (folder / MARKER).unlink()  # nothing was made, so other settings may be tried here
     failures = [f"{outcome.name}: {outcome.reason}" for outcome in outcomes if isinstance(outcome, Failed)]
@@ -113,6 +111,24 @@ def preprocess(
         map(for_trained_run, failures) if like else failures,
     )
     return folder / TABLE
+
+
+def _write_tables(
+    folder: Path, records: Sequence[ScanRecord], outcomes: Sequence[Done | Failed], keep_all: bool
+) -> None:
+    rows, failed = [], []
+    for record, outcome in zip(records, outcomes, strict=True):
+        if isinstance(outcome, Done):
+            rows.append(outcome.record)
+            continue
+        reason = without_identity(outcome.reason, record)
+        failed.append(
+            dict(zip(FAILED_COLUMNS, (record.participant_id, record.session_id, without_folders(reason)), strict=True))
+        )
+        if keep_all or is_only_scored(record):
+            rows.append(record_failure(record, reason, folder))
+    write_tsv(folder / FAILED, failed, FAILED_COLUMNS)
+    write_table(folder / TABLE, list(map(without_raw_images, rows)))
 
 
 def _like_run(table: Path, path: Path, trust: bool) -> PreprocessPlan:
