@@ -57,7 +57,7 @@ class Leveller:
             ) from error
 
     def save(self, path: Path) -> None:
-        np.savez_compressed(content := BytesIO(), **self._arrays())
+        np.savez_compressed(content := BytesIO(), **self._arrays())  # type: ignore[arg-type]
         with atomic(path) as draft:
             draft.write_bytes(content.getvalue())
 

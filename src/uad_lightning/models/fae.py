@@ -58,8 +58,13 @@ class FeatureAutoEncoder(BackboneModel, ScheduledModel):
         self.window, features = window, sum(self.widths)
         self._to_first = [self.to_first_layer(layer, bilinear=True) for layer in range(len(self.widths))]
         self._is_small = min(self.map_shape()) < MIN_MIXED_SIDE * 2 ** len(widths)
-        sizes = {"kernel_size": kernel, "up_kernel_size": kernel, "strides": [2] * len(widths)}
-        layers = {"act": "leakyrelu", "norm": "batch", "dropout": ("dropout", {"p": dropout}), "bias": False}
+        sizes: dict[str, Any] = {"kernel_size": kernel, "up_kernel_size": kernel, "strides": [2] * len(widths)}
+        layers: dict[str, Any] = {
+            "act": "leakyrelu",
+            "norm": "batch",
+            "dropout": ("dropout", {"p": dropout}),
+            "bias": False,
+        }
         self.network = nn.Sequential(
             AutoEncoder(2, features, widths[0], widths, **sizes, **layers),
             nn.BatchNorm2d(widths[0]),
@@ -75,9 +80,9 @@ class FeatureAutoEncoder(BackboneModel, ScheduledModel):
         features = torch.cat([resample(maps, *matrices) for maps, matrices in layers], dim=-1).movedim(-1, 1).float()
         with full_precision(features) if self._is_small and features.is_cpu else nullcontext():
             rebuilt = self.network(features)[..., : features.shape[2], : features.shape[3]].float()
-        padded = (functional.pad(maps, [self.window // 2] * 4) for maps in (rebuilt, features))
+        first, second = (functional.pad(maps, [self.window // 2] * 4) for maps in (rebuilt, features))
         with full_precision(features):
-            similarity, _ = compute_ssim_and_cs(*padded, 2, [self.window] * 2, [WINDOW_SIGMA] * 2)
+            similarity, _ = compute_ssim_and_cs(first, second, 2, [self.window] * 2, [WINDOW_SIGMA] * 2)
         return 1 - similarity.mean(dim=1)
 
     def losses(self, batch: Tensor) -> Losses:

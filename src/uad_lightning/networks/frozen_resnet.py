@@ -76,7 +76,7 @@ class FrozenResNet(nn.Module):
         network = ResNet(
             block,
             [*depths[:last], *unused],
-            [*PLANES[:last], *unused] if last else PLANES,
+            [*PLANES[:last], *unused] if last else list(PLANES),
             spatial_dims=2,
             conv1_t_stride=2,
             feed_forward=False,

@@ -1,4 +1,4 @@
-"""Encoder and decoder layouts for patches: the six of Pinon 2024, III.1.2.i, whose sizes are assumed, and one of ours."""
+"""Auto-encoder layouts for patches: the six of Pinon 2024, III.1.2.i, whose sizes are assumed, and one of ours."""
 
 from abc import ABC, abstractmethod
 from itertools import pairwise

@@ -61,7 +61,7 @@ def summary_of(rows: Sequence[Row], label_rows: Sequence[Row], records: Sequence
         own = lines([row for row in label_rows if row["label"] == label])
         summary += [line | {"scope": LABEL_SCOPES[line["scope"]], "label": label} for line in own]
     for scope in STRATA:
-        for stratum in sorted({row[scope] for row in rows if scope in row}):
+        for stratum in sorted({str(row[scope]) for row in rows if scope in row}):
             own = lines([row | {"site": None} for row in rows if row.get(scope) == stratum])
             summary += [line | {"scope": scope, "stratum": stratum} for line in own]
     return summary

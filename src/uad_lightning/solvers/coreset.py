@@ -53,7 +53,8 @@ def _least_without_norm(queries: Tensor, points: Tensor) -> Tensor:
 
 def _choose(distances: np.ndarray, between: np.ndarray, most: int) -> list[int]:
     """The greedy choice within a shortlist, whose squared `distances` to the coreset are in falling order."""
-    others, chosen = distances[-1], []
+    chosen: list[int] = []
+    others = distances[-1]
     while len(chosen) < most and distances[best := int(distances.argmax())] >= others and distances[best] > 0:
         chosen.append(best)
         np.minimum(distances, between[best], out=distances)

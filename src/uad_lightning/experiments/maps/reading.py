@@ -115,12 +115,10 @@ def read_map(path: Path, scan: Scan, binary: bool) -> tuple[np.ndarray, list[str
     scores[np.isposinf(scores)] = np.max(scores, where=np.isfinite(scores), initial=np.finfo(np.float32).min)
     if fault := grid_fault(path, volume.grid, f"the scan of {scan.name}", scan.grid, ""):
         image = Image(scores, volume.grid)
-        covered, axes = (
-            image.covers(scan.grid),
-            (one.affine[:3, :3] / one.voxel_size for one in (volume.grid, scan.grid)),
-        )
+        covered = image.covers(scan.grid)
+        theirs, ours = (one.affine[:3, :3] / one.voxel_size for one in (volume.grid, scan.grid))
         # A crop or another resolution keeps the axes. The same shape elsewhere is a header that was lost.
-        alike = np.allclose(*axes, atol=PARALLEL) and volume.grid.shape != scan.grid.shape
+        alike = np.allclose(theirs, ours, atol=PARALLEL) and volume.grid.shape != scan.grid.shape
         if not alike or covered[scan.mask].mean() < MIN_COVERED:
             raise UserError(f"{fault}It may lie in another space, or have lost its header. Save it on the scan's grid.")
         known = Image(np.isfinite(scores).astype(np.float32), volume.grid).sample(
