@@ -1,5 +1,7 @@
 PYTHON ?= python3
 SCRATCH ?= runs/scale
+# The commit of version 0.1.0, which whole commands are timed against.
+RELEASE := 5e92b4e
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -24,10 +26,10 @@ lint: .venv/.installed-extras
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# make bench SUBJECTS=path/to/subjects.tsv runs the patch benchmarks on real scans.
-bench: .venv/.installed .peers/.installed
+# make bench SUBJECTS=subjects.tsv HEAD=T1w.nii.gz uses real scans in place of simulated ones.
+bench: .venv/.installed-extras .peers/.installed
 	$(INSTALL) --editable '.[bench]'
-	$(BIN)/python -m benchmarks $(if $(SUBJECTS),--subjects "$(SUBJECTS)")
+	$(BIN)/python -m benchmarks $(if $(SUBJECTS),--subjects "$(SUBJECTS)") $(if $(HEAD),--head "$(HEAD)")
 
 # Whole commands, up to the size of the thesis. The simulated cohorts stay in SCRATCH.
 bench-scale: .venv/.installed
@@ -50,4 +52,5 @@ $(BIN)/python:
 .peers/.installed: benchmarks/peers.txt | $(BIN)/python
 	rm -rf .peers
 	$(BIN)/python -m pip install --quiet --no-deps --target .peers --requirement $<
+	git archive --prefix=release/ $(RELEASE) | tar -x -C .peers
 	touch $@

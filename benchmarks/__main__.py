@@ -1,37 +1,44 @@
-"""Prints the tables of docs/reference/performance.md. Every module here with a `rows` function adds rows."""
+"""Prints the tables of docs/reference/performance.md."""
 
 import argparse
 import inspect
-import pkgutil
+import tempfile
 from importlib import import_module
 from pathlib import Path
 
 import torch
 
 from benchmarks import gpu
+from benchmarks.cohorts import simulated_head, simulated_table
+from benchmarks.timing import HEADER
 from uad_lightning.processes.threads import thread_count
+
+MODULES = ("commands", "preprocess", "ranks", "segmenter", "vae", "patches", "features", "solver", "svdd", "metrics")
+"""Each has a function `rows`, which may ask for `subjects`, `head` and a `scratch` folder."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--subjects", type=Path, help="a table with 61 controls or more (default: a simulated one)")
-    parser.add_argument("--only", nargs="+", metavar="MODULE", help="such as solver or patches (default: all)")
+    parser.add_argument(
+        "--subjects", type=Path, help="a prepared table of T1 scans, with 61 controls and test patients"
+    )
+    parser.add_argument("--head", type=Path, help="a raw T1 of a whole head at 1 mm")
+    parser.add_argument("--only", nargs="+", choices=("gpu", *MODULES), default=("gpu", *MODULES), help="default: all")
     arguments = parser.parse_args()
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name != "__main__"]
-    names = arguments.only or names
-    if "gpu" in names and torch.cuda.is_available():
+    if "gpu" in arguments.only and torch.cuda.is_available():
         for line in gpu.table(arguments.subjects):
             print(line, flush=True)
         print()
-    print(f"{thread_count()} threads\n")
-    print("| work | peer | peer (s) | ours (s) | ratio | first step | target |\n" + "| --- " * 7 + "|")
-    for name in names:
-        rows = getattr(import_module(f"benchmarks.{name}"), "rows", lambda: ())
-        for row in rows(arguments.subjects) if inspect.signature(rows).parameters else rows():
-            ratios = " | ".join(f"{ratio:.3g}×" for ratio in (row.ratio, row.first_step, row.target))
-            print(
-                f"| {row.work} | {row.peer} | {row.peer_seconds:.3g} | {row.our_seconds:.3g} | {ratios} |", flush=True
-            )
+    print(f"{thread_count()} threads\n\n{HEADER}")
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = {
+            "subjects": lambda: arguments.subjects or simulated_table(Path(folder, "cohort")),
+            "head": lambda: arguments.head or simulated_head(Path(folder, "head.nii.gz")),
+            "scratch": lambda: Path(tempfile.mkdtemp(dir=folder)),
+        }
+        for rows in (import_module(f"benchmarks.{name}").rows for name in MODULES if name in arguments.only):
+            for row in rows(*(inputs[name]().absolute() for name in inspect.signature(rows).parameters)):
+                print(row, flush=True)
 
 
 if __name__ == "__main__":

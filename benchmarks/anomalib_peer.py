@@ -1,4 +1,6 @@
-"""anomalib's PaDiM, as `padim.py` runs it: in a process of its own, with the packages of peers.txt on its path."""
+"""anomalib's PaDiM, if it is given `chosen` channels, or else its PatchCore. `features.py` runs this in a process of
+its own, with the packages of peers.txt on its path.
+"""
 
 import importlib.util
 import sys
@@ -12,6 +14,7 @@ import torch
 
 from benchmarks.timing import median_seconds
 
+CORESET_SHARE = 0.1
 BATCH_SIZES = (4, 32)
 """anomalib's default is 32, but small batches are quicker on a CPU. The better time counts."""
 
@@ -31,7 +34,10 @@ def fit(model: Any, normalize: Any, images: torch.Tensor, batch_size: int) -> No
     model.train()
     for batch in images.split(batch_size):
         model(normalize(batch))
-    model.fit()
+    if hasattr(model, "fit"):
+        model.fit()
+    else:
+        model.subsample_embedding(CORESET_SHARE)
 
 
 def score(model: Any, normalize: Any, images: torch.Tensor, batch_size: int) -> torch.Tensor:
@@ -44,22 +50,30 @@ def main(folder: Path, backbone: str, weights: str, threads: int, repeats: int) 
     torch.set_num_threads(threads)
     import_torchvision()
     from anomalib.models.image.padim.torch_model import PadimModel
+    from anomalib.models.image.patchcore.torch_model import PatchcoreModel
     from safetensors.torch import load_file
     from torchvision.transforms.v2 import Normalize
 
     given = {name: torch.from_numpy(array) for name, array in np.load(folder / "given.npz").items()}
-    model = PadimModel(backbone, pre_trained=False, n_features=len(given["chosen"]))
+    if "chosen" in given:
+        model = PadimModel(backbone, pre_trained=False, n_features=len(given["chosen"]))
+        model.idx.copy_(given["chosen"])
+    else:
+        model = PatchcoreModel(("layer2", "layer3"), backbone, pre_trained=False, num_neighbors=1)
     network, state = model.feature_extractor.feature_extractor, load_file(weights)
     network.load_state_dict({name: state[name] for name in network.state_dict()})
-    model.idx.copy_(given["chosen"])
     normalize = Normalize(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
     seconds = [
         median_seconds(*(partial(work, model, normalize, images, size) for size in BATCH_SIZES), repeats=repeats)
         for work, images in ((fit, given["train"]), (score, given["test"]))
     ]
-    layers = model.feature_extractor(normalize(given["test"][:2]))
+    found = model.feature_extractor(normalize(given["test"][:2]))
+    if "chosen" not in given:
+        features = model.generate_embedding({name: model.feature_pooler(maps) for name, maps in found.items()})
+        distances, _ = model.nearest_neighbors(model.reshape_embedding(features), 1)
+        found = {"bank": model.memory_bank, "distances": distances}
     maps = score(model, normalize, given["test"], BATCH_SIZES[0])
-    np.savez(folder / "found.npz", seconds=np.min(seconds, axis=1), maps=maps, **layers)
+    np.savez(folder / "found.npz", seconds=np.min(seconds, axis=1), maps=maps, **found)
 
 
 if __name__ == "__main__":

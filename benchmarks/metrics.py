@@ -54,4 +54,4 @@ def rows() -> Iterator[Row]:
         np.testing.assert_allclose(ours[name], expected, rtol=1e-9, err_msg=name)
     peer_seconds, our_seconds = median_seconds(lambda: _scikit_learn(*scan), lambda: _ours(*scan))
     work = f"all six voxel metrics on {scan[2].sum() / 1e6:.1f} million voxels"
-    yield Row(work, "scikit-learn's ROC and PR calls", peer_seconds, our_seconds, first_step=8, target=15)
+    yield Row(work, "scikit-learn's ROC and PR calls", peer_seconds, our_seconds)

@@ -45,7 +45,7 @@ def rescan(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def trial(controls: Cohort, cases: list, scored: np.ndarray, settings: dict) -> list[float]:
     """Train the preset. Returns the gradients' ratio, then AU ROC and AU PR with and without standardising."""
-    config = load_config("jeanzad", settings)
+    config = load_config("jeanzad-15", settings)
     torch.manual_seed(config.seed)
     model, data = build_model(config, controls.images.shape[1], controls.grid), config.data.build()
     optimizer, rng, ratios = model.configure_optimizers(), np.random.default_rng(config.seed), []

@@ -1,7 +1,6 @@
 """The patch networks: training, dense encoding, and scoring against a per-voxel bank."""
 
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,9 +74,7 @@ def training_row(controls: Cohort, model: PatchAutoEncoder, steps: int = 100) ->
         repeats=3,
     )
     peer = f"Lightning with MONAI's PatchDataset, best of 0 and {thread_count()} workers, scaled from a tenth"
-    return Row(
-        f"train on {steps * BATCH:,} patches, loading included", peer, min(peers) * steps / peer_steps, own, 3, 8
-    )
+    return Row(f"train on {steps * BATCH:,} patches, loading included", peer, min(peers) * steps / peer_steps, own)
 
 
 def plain_batch(patches: list[Tensor]) -> Tensor:
@@ -90,9 +87,7 @@ def jeanzad_row(controls: Cohort, steps: int = 50) -> Row:
     plain, own = median_seconds(
         *(lambda kind=kind: fit(kind(SHAPE), steps, datamodule=data) for kind in (PatchAutoEncoder, JeanZAD))
     )
-    return Row(
-        f"{steps} JeanZAD steps of 32×{CONTROLS} patches", "our plain auto-encoder", plain, own, 1 / 1.5, 1 / 1.15
-    )
+    return Row(f"{steps} JeanZAD steps of 32×{CONTROLS} patches", "our plain auto-encoder", plain, own)
 
 
 @torch.no_grad()
@@ -107,7 +102,7 @@ def encoding_row(scan: Scan, model: PatchAutoEncoder) -> Row:
     calls = lambda: encode_patchwise(model, scan.image, voxels), lambda: model.encode(scan.image, Region.of(scan.mask))
     torch.testing.assert_close(*(call() for call in calls), atol=1e-4, rtol=1e-4)
     peer, own = median_seconds(*calls, pause=0.05)
-    return Row(f"encode a scan's {len(voxels):,} voxels", "the same network, patch by patch", peer, own, 25, 40)
+    return Row(f"encode a scan's {len(voxels):,} voxels", "the same network, patch by patch", peer, own)
 
 
 def bank_row(controls: Cohort, scan: Scan, model: PatchAutoEncoder, sample: int = 4000) -> Row:
@@ -132,19 +127,16 @@ def bank_row(controls: Cohort, scan: Scan, model: PatchAutoEncoder, sample: int 
     # Sending a bank of Python objects to joblib's processes takes longer than scoring it. Credit the peer with a
     # perfect split over the cores instead.
     label = f"patch by patch, then scikit-learn, scaled from {sample:,} voxels and divided by the cores"
-    return Row(
-        "score a scan with the per-voxel bank", label, peer * len(voxels) / sample / thread_count(), own, 50, 150
-    )
+    return Row("score a scan with the per-voxel bank", label, peer * len(voxels) / sample / thread_count(), own)
 
 
-def rows(subjects: Path | None) -> Iterator[Row]:
+def rows(subjects: Path, scratch: Path) -> Iterator[Row]:
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="pytorch_lightning")
     torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        controls, scan = controls_and_scan(subjects, Path(scratch))
-        model = PatchAutoEncoder(SHAPE)
-        yield training_row(controls, model)
-        yield jeanzad_row(controls)
-        yield encoding_row(scan, model.eval())
-        yield bank_row(controls, scan, model)
+    controls, scan = controls_and_scan(subjects, scratch)
+    model = PatchAutoEncoder(SHAPE)
+    yield training_row(controls, model)
+    yield jeanzad_row(controls)
+    yield encoding_row(scan, model.eval())
+    yield bank_row(controls, scan, model)

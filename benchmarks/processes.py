@@ -1,6 +1,8 @@
 """The time and memory of a whole command, measured from outside it. It reads Linux's /proc."""
 
+import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -8,6 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+ROOT = Path(__file__).parents[1]
+PEERS = Path(os.environ.get("UAD_PEERS", ROOT / ".peers")).absolute()
+UAD = (sys.executable, "-c", "from uad_lightning.cli import main; raise SystemExit(main())")
 SAMPLE_SECONDS = 0.02
 FORKED_WITHOUT_EXEC = 0x40
 """The kernel's flag for a child that has not started its program yet, and shows its parent's memory as its own."""
@@ -37,6 +42,10 @@ def measure(*command: object) -> Usage:
         if process.returncode:
             raise RuntimeError(f"{' '.join(arguments)} ended with status {process.returncode}:\n{errors.read()}")
         return Usage(seconds, peak, output.read())
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _anonymous_bytes(process: int) -> Iterator[int]:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.processes import Usage, measure
+from benchmarks.processes import UAD, Usage, bytes_in, measure
 from uad_lightning.cohort.table import read_table, write_table
 from uad_lightning.processes.threads import thread_count
 
-UAD = (sys.executable, "-c", "from uad_lightning.cli import main; raise SystemExit(main())")
 TIMED_EVALUATE = (
     "import sys, time; from uad_lightning import evaluate; start = time.perf_counter(); "
     "evaluate(*sys.argv[1:]); print(time.perf_counter() - start)"
@@ -23,7 +22,7 @@ FEW_STEPS = ("--trainer.max_steps", 4)
 PATCH_STEPS = ("--trainer.max_steps", 100, "--data.validation_steps", 10)
 CROP_STEPS = (*FEW_STEPS, "--data.validation_steps", 1)
 FAMILIES = {
-    "patch": ("jeanzad", *PATCH_STEPS),
+    "patch": ("jeanzad-15", *PATCH_STEPS),
     "slice": ("slice-ae", *FEW_STEPS, "--trainer.limit_val_batches", 1),
     "VAE": ("vae3d/vae", "--trainer.max_steps", 1),
     "backbone": ("resnet-ocsvm", "--model.pretrained", "false"),
@@ -89,7 +88,7 @@ class Bench:
 
 
 def thesis(bench: Bench) -> Iterator[str]:
-    """The thesis-size job: `jeanzad` and its per-voxel bank, at 1 mm with two channels"""
+    """The thesis-size job: `jeanzad-15` and its per-voxel bank, at 1 mm with two channels"""
     yield _header(*COLUMNS)
     usage, run = bench.train("patch", FINE, FINE.controls)
     yield _row(f"train, {FINE.controls} controls", usage, run)
@@ -97,7 +96,7 @@ def thesis(bench: Bench) -> Iterator[str]:
 
 
 def growth(bench: Bench) -> Iterator[str]:
-    """Ten times the controls and the patients: `jeanzad` at 4 mm"""
+    """Ten times the controls and the patients: `jeanzad-15` at 4 mm"""
     yield _header(*COLUMNS)
     few, many = COARSE.controls // 10, COARSE.controls
     runs = {}
@@ -144,8 +143,7 @@ def _header(*titles: str) -> str:
 
 
 def _row(job: str, usage: Usage, folder: Path) -> str:
-    written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    return _line(job, f"{usage.seconds:.1f}", f"{usage.peak_bytes / 1e9:.2f}", f"{written / 1e9:.3f}")
+    return _line(job, f"{usage.seconds:.1f}", f"{usage.peak_bytes / 1e9:.2f}", f"{bytes_in(folder) / 1e9:.3f}")
 
 
 def main() -> None:

@@ -30,6 +30,13 @@ def voxel_latents(problems: int, n: int) -> Tensor:
     return noise(problems, n) * 0.1 * 0.8 ** torch.arange(DIMENSIONS) + noise(problems, 1)
 
 
+def correlated(problems: int, n: int, rank: int = 5) -> Tensor:
+    """Latents that lie near a subspace of each problem's own."""
+    generator = torch.Generator().manual_seed(1)
+    weights, axes = (torch.randn(problems, *shape, generator=generator) for shape in ((n, rank), (rank, DIMENSIONS)))
+    return weights @ axes + 0.1 * noise(problems, n)
+
+
 def on_all_cores(function: Callable[[np.ndarray], object], items: np.ndarray) -> list:
     """One share of `items` for each of as many joblib processes as we use threads."""
     return Parallel(thread_count())(map(delayed(function), np.array_split(items, thread_count())))
@@ -50,7 +57,7 @@ def fit_row(kind: str, points: Tensor, sample: int = 3000) -> Row:
     check_decisions(fit_ocsvm(few, NU).decision(few), np.stack(theirs), n)
     peer, ours = median_seconds(lambda: on_all_cores(fit_each, points[:sample].numpy()), lambda: fit_ocsvm(points, NU))
     work = f"fit {problems:,} per-voxel OC-SVMs, {n}×{d} each, {kind}"
-    return Row(work, f"scikit-learn with joblib, scaled from {sample:,}", peer * problems / sample, ours, 25, 50)
+    return Row(work, f"scikit-learn with joblib, scaled from {sample:,}", peer * problems / sample, ours)
 
 
 def scan_row(voxels: int = 1_500_000, n: int = 500, sample: int = 500_000) -> Row:
@@ -66,7 +73,7 @@ def scan_row(voxels: int = 1_500_000, n: int = 500, sample: int = 500_000) -> Ro
     check_decisions(ours()[0, :sample], theirs(), n)
     peer, own = median_seconds(theirs, ours)
     work = f"score {voxels:,} voxels with psOC-SVM, latents given"
-    return Row(work, f"scikit-learn with joblib, scaled from {sample:,}", peer * voxels / sample, own, 5, 15)
+    return Row(work, f"scikit-learn with joblib, scaled from {sample:,}", peer * voxels / sample, own)
 
 
 def layer_hinge(h: int) -> Callable[[Tensor], Tensor]:
@@ -88,7 +95,7 @@ def layer_hinge(h: int) -> Callable[[Tensor], Tensor]:
     return hinge
 
 
-def hinge_row(groups: int, h: int, first_step: float, target: float, repeats: int) -> Row:
+def hinge_row(groups: int, h: int, repeats: int) -> Row:
     latents, peer_hinge = noise(groups, 2 * h).requires_grad_(), layer_hinge(h)
     results = {}
 
@@ -109,12 +116,13 @@ def hinge_row(groups: int, h: int, first_step: float, target: float, repeats: in
         # The peer runs at its default accuracy.
         np.testing.assert_array_less(float((found - expected).norm() / expected.norm()), 0.02)
     work = f"OC-SVM loss, forward and backward, {groups} × ({h}+{h}) latents"
-    return Row(work, "cvxpylayers", peer, ours, first_step, target)
+    return Row(work, "cvxpylayers", peer, ours)
 
 
 def rows() -> Iterator[Row]:
     yield fit_row("offset latents", voxel_latents(40_000, 60))
     yield fit_row("isotropic noise", noise(40_000, 60))
+    yield fit_row("rank 5 plus noise", correlated(40_000, 60))
     yield scan_row()
-    yield hinge_row(16, 30, 5, 15, repeats=9)
-    yield hinge_row(1, 500, 100, 300, repeats=3)
+    yield hinge_row(16, 30, repeats=9)
+    yield hinge_row(1, 500, repeats=3)

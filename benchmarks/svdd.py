@@ -50,7 +50,7 @@ def fit_row(kind: str, points: Tensor, sample: int = 200) -> Row:
         lambda: on_all_cores(osqp_distances, points[:sample].numpy()), lambda: fit_csvdd(points, NUS)
     )
     work = f"per-voxel cSVDD, q = {len(NUS)}: fit {problems:,}, {n}×{d} each, {kind}"
-    return Row(work, f"OSQP with joblib, scaled from {sample:,}", peer * problems / sample, ours, 30, 100)
+    return Row(work, f"OSQP with joblib, scaled from {sample:,}", peer * problems / sample, ours)
 
 
 def rows() -> Iterator[Row]:

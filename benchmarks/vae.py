@@ -80,4 +80,4 @@ def rows() -> Iterator[Row]:
     if not all(math.isclose(a, b, rel_tol=0.01) for a, b in zip(our_losses, peer_losses, strict=True)):
         raise RuntimeError(f"The losses disagree: ours are {our_losses}, and Pythae's {peer_losses}.")
     work = f"3D VAE training step, {BATCH} volumes of 80×96×80, {'bfloat16' if mixed else 'float32'}"
-    yield Row(work, "Pythae with the same network", *seconds, 1.4, 2.5)
+    yield Row(work, "Pythae with the same network", *seconds)
