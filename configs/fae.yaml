@@ -20,3 +20,4 @@ postprocess:
 trainer:
   max_epochs: 12
   max_time: 00:00:05:00
+  precision: auto
