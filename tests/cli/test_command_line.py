@@ -68,7 +68,7 @@ def test_two_processes_share_training_fitting_and_scoring(table, tmp_path):
     )
     (records,) = wandb_records(run)
     rows = [record["history"]["item"] for record in records if record["type"] == "history"]
-    assert [row["step"] for row in rows if "train/svm/rho" in row] == [5, 10]
+    assert [row["step"] for row in rows if "train/svm/rho" in row] == [5, 10, 15, 20]
     assert [row["evaluation/default/auroc"] > 0.9 for row in rows if "evaluation/default/auroc" in row] == [True]
 
     script = [sys.executable, ROOT / "evaluate.py", run, "--out", tmp_path / "fresh", *two]
@@ -104,9 +104,11 @@ def test_a_script_can_go_on_after_training_on_two_processes(table, tmp_path):
     assert {"0 12", "1 12"} <= set(output.splitlines())
 
 
-def test_divergence_on_two_processes_is_one_message(table, tmp_path):
+@pytest.mark.parametrize("preset", ["jeanzad-15", pytest.param("jeanzad", marks=pytest.mark.slow)])
+def test_divergence_on_two_processes_is_one_message(preset, table, tmp_path):
+    """The second preset's loss stays finite, and only its latents show it."""
     settings = QUICK | {"data.subjects": table, "trainer.devices": 2, "model.learning_rate": 1e30}
-    result = uad("train", "--config", "jeanzad", "--out", tmp_path, "--trainer.accelerator=cpu", *flags(settings))
+    result = uad("train", "--config", preset, "--out", tmp_path, "--trainer.accelerator=cpu", *flags(settings))
     assert (result.returncode, result.stderr.count("NaN or infinite")) == (2, 1)
     assert "Traceback" not in result.stderr
 

@@ -58,7 +58,10 @@ class Shared:
 
     def table(self, preset, channels=("T1w",)):
         """The scans that the preset learns from and is tested on, in slices fine enough to hold its patches."""
-        zoom = ceil(config_of(preset).data.settings.get("patch_size", 1) / min(SHAPE[:2]))
+        config = config_of(preset)
+        zoom = ceil(config.data.settings.get("patch_size", 1) / min(SHAPE[:2]))
+        if "window" in config.model.settings:  # SSIM's spans 20 pixels, which would be twice the lesion's width.
+            zoom = 2
         folder = once(self.folder / f"cohort-{zoom}-{len(channels)}", lambda into: write_cohort(into, zoom, channels))
         return folder / ("labelled.tsv" if config_of(preset).model.kind.supervised else "subjects.tsv")
 

@@ -38,7 +38,10 @@ def check(folder, preset):
     assert all(map(Path.exists, files)), f"the launch ended first: {(folder / 'log').read_text()[-500:]}"
     first, second = map(torch.load, files)
     assert not (error := first.get("error") or second.get("error")), error
-    steps = 0 if issubclass(config_of(preset).model.kind, FixedModel) else STEPS
+    config = config_of(preset)
+    steps = (
+        0 if issubclass(config.model.kind, FixedModel) else STEPS // (1 if config.data.build().splits_batches else 2)
+    )
     for drawn in ("batches", "noise"):
         assert len(first[drawn]) == len(second[drawn]) == steps
         assert all(one != other for one, other in zip(first[drawn], second[drawn], strict=True)), f"the same {drawn}"

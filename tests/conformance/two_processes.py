@@ -13,6 +13,7 @@ from conformance.running import Shared, built_models
 from uad_lightning import train
 
 STEPS = 4
+"""Ranks that split each batch take them all, and others take half."""
 TWO = {"trainer.accelerator": "cpu", "trainer.devices": 2, "trainer.log_every_n_steps": 2}
 RANK = int(os.environ.get("RANK", 0))
 
@@ -33,7 +34,7 @@ def trained(preset, shared, folder):
 
         model.losses = losses
 
-    settings = settings_for(preset, steps=2 * STEPS) | TWO | {"data.batch_size": 4, "evaluation.after_training": "test"}
+    settings = settings_for(preset, steps=STEPS) | TWO | {"data.batch_size": 4, "evaluation.after_training": "test"}
     with built_models(watch) as models:
         train(preset, folder / preset, shared.table(preset, ("T1w", "FLAIR")), settings)
     # Batch norm's statistics are each rank's own until DDP sends out the first rank's.

@@ -64,8 +64,8 @@ def kill_second_rank(table, out):
 
 def test_a_killed_second_rank_is_named_and_the_run_goes_on_from_its_checkpoint(table, tmp_path):
     kill_second_rank(table, tmp_path)
-    assert "Resuming from step 5." in succeed(training(table, tmp_path)).output
-    assert [row["step"] for row in read_rows(tmp_path / "metrics.csv")] == ["5", "10", "15"]
+    assert "Resuming from step 10." in succeed(training(table, tmp_path)).output
+    assert [row["step"] for row in read_rows(tmp_path / "metrics.csv")] == ["5", "10", "15", "20"]
     assert not list(tmp_path.rglob(".[cp]*"))
 
 
@@ -81,7 +81,7 @@ def test_the_second_rank_does_not_outlive_the_first(table, tmp_path, monkeypatch
     finally:
         (tmp_path / "hold").unlink()
     assert "Traceback" not in first.end().output
-    assert "Resuming from step 10." in succeed(words).output
+    assert "Resuming from step 20." in succeed(words).output
 
 
 @pytest.mark.slow

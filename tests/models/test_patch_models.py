@@ -189,7 +189,9 @@ def test_each_networks_gradient_agrees_with_finite_differences(network, dims, mo
 
 
 @pytest.mark.parametrize("size", [9, 15, 21, 27, 63])
-@pytest.mark.parametrize("preset", ["sae", "jeanzad-15", "vsae-coords", "paper/sae", "encoders/channel", "encoders/cubes"])
+@pytest.mark.parametrize(
+    "preset", ["sae", "jeanzad-15", "vsae-coords", "paper/sae", "encoders/channel", "encoders/cubes"]
+)
 def test_the_patch_size_is_one_setting_and_leaves_16_latents(preset, size):
     config = load_config(preset, {"data.subjects": "x", "data.patch_size": size, "data.batch_size": 1})
     assert build_model(config, 1, Grid((4, 70, 70), np.eye(4))).latent_size == 16
@@ -216,7 +218,7 @@ def test_all_terms_combine_from_settings_alone_on_cubes(table, tmp_path):
     terms = {"model.similarity_weight": 0.005, "model.kl_weight": 1, "model.final_expander": 0}
     data = {"data.coordinates": True, "data.cubes": True, "data.patch_size": 9, "data.batch_size": 2}
     run = uad_lightning.train(
-        "jeanzad", tmp_path / "run", table, QUICK | terms | data | {"evaluation.keep_images": True}
+        "jeanzad-15", tmp_path / "run", table, QUICK | terms | data | {"evaluation.keep_images": True}
     )
     rows = [row for row in read_rows(run / "metrics.csv") if row["train/loss"]]
     names = ["reconstruction", "coordinates", "similarity", "kl", "ocsvm"]

@@ -8,6 +8,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+from hospital import write_dicom
 from PIL import Image
 from scipy import ndimage
 
@@ -373,8 +374,7 @@ def test_a_page_sent_alone_says_where_it_came_from_and_has_no_link(page, show, r
     assert result.record.channels["T1w"].parent.name not in page.content()
     assert page.get_by_role("link").count() == 0
 
-    (series := tmp_path / "DOE^JANE").mkdir()
-    (series / "1.dcm").touch()
+    write_dicom(series := tmp_path / "DOE^JANE", np.ones((4, 4, 3)), np.eye(4))
     show(replace(result, record=replace(result.record, channels={"T1w": series})))
     assert "DOE" not in page.content()
 

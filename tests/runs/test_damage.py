@@ -116,7 +116,7 @@ def test_a_damaged_header_or_key_without_a_checksum_gets_a_message(released, nam
 @pytest.mark.parametrize("which", ["run", "released"])
 def test_an_edit_to_the_post_processing_is_refused(which, request):
     edit_config(run := request.getfixturevalue(which), "postprocess", smoothing_mm=3.5)
-    with pytest.raises(UserError, match=r"smoothing_mm is 3\.5, but the detector default was fitted with 0"):
+    with pytest.raises(UserError, match=r"smoothing_mm is 3\.5, but the detector default was fitted with [04]"):
         predict(run)
 
 

@@ -45,7 +45,7 @@ def test_the_manuals_additions_train_resume_exactly_and_are_not_needed_to_open_t
     assert losses[0] == pytest.approx(losses[1])
 
     def failing(model, batch, original=JeanZAD.losses):
-        noise.append(float(batch[batch.abs() < 0.25].std()) if model.training else float(batch.min()))
+        noise.append(float(batch[batch.abs() < 0.25].std()) if model.training else float((batch < 0).sum()))
         if model.global_step == 7:
             raise ConnectionAbortedError
         return original(model, batch)

@@ -106,7 +106,9 @@ def test_the_three_samples_hold_the_latents_of_the_voxels_that_they_name(analyse
     for row in (subject[0], subject[-1], label[0], label[-1], location[0], location[-1]):
         scan = run.reader.scan(ScanRecord("", {"T1w": scored.parent / f"{row['participant_id']}_T1w.nii.gz"}))
         index = nib.affines.apply_affine(np.linalg.inv(scan.grid.affine), [float(row[f"{a}_mm"]) for a in "xyz"])
-        alone = model.encode(scan.image, Region(tuple(np.rint(index).astype(int)), np.ones((1, 1, 1), bool)))
+        alone = model.encode(
+            run.leveller.level(scan.image), Region(tuple(np.rint(index).astype(int)), np.ones((1, 1, 1), bool))
+        )
         assert [float(row["umap1_x"]), float(row["umap2_y"]) / 2] == pytest.approx(alone[0, :2].tolist(), abs=1e-4)
 
 

@@ -16,6 +16,7 @@ from uad_lightning.core.records import Cohort, Scan
 from uad_lightning.core.settings import Component
 
 Arrays = Mapping[str, np.ndarray]
+DIVERGED = "The model gave NaN or infinite latents. Check the scans' intensities, or train with a lower learning_rate."
 UNSCORED = -np.inf
 """Marks a voxel about which a detector can say nothing."""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from uad_lightning.compiled.jit import spans
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.settings import Share, Weight
-from uad_lightning.detectors.base import Arrays, Estimator
+from uad_lightning.detectors.base import DIVERGED, Arrays, Estimator
 from uad_lightning.detectors.standardising import SMALLEST_DEVIATION
 from uad_lightning.solvers.mahalanobis import distances, pack
 
@@ -70,7 +70,7 @@ class Gaussian(Estimator):
         size, degrees = mean.shape[1], max(count - 1, 1)
         trace = scatter.diagonal(dim1=1, dim2=2).sum(dim=1).clamp(min=0)
         if not trace.isfinite().all():
-            raise UserError("The model gave NaN or infinite latents. Check the scans' intensities, and its weights.")
+            raise UserError(DIVERGED)
         share = _oas(scatter, trace, count) if self.shrinkage is None else torch.full_like(trace, self.shrinkage)
         trace = trace / degrees
         floor = (SMALLEST_VARIANCE * trace).maximum((SMALLEST_DEVIATION * mean.abs().amax(dim=1)).square())

@@ -13,7 +13,7 @@ from uad_lightning.core.geometry import Region
 from uad_lightning.core.protocols import SpatialEncoder
 from uad_lightning.core.records import Cohort
 from uad_lightning.core.settings import Count
-from uad_lightning.detectors.base import UNSCORED, Arrays, Detector, Estimator, ScanView
+from uad_lightning.detectors.base import DIVERGED, UNSCORED, Arrays, Detector, Estimator, ScanView
 
 LATENT_BYTES_PER_SHARD = 2**27
 LATENT_BYTES_PER_CHUNK = 2**28
@@ -78,7 +78,7 @@ class PerVoxel(_Scope):
         points = np.empty((len(voxels), len(controls), model.latent_size), np.float32)
         for index, image in enumerate(controls.images):
             points[:, index] = model.encode(image, slab).cpu().numpy()
-        return {"voxels": voxels, **self.estimator.fit(torch.from_numpy(points))}
+        return {"voxels": voxels, **self.estimator.fit(_finite(points))}
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         scores = np.full(len(view.voxels), UNSCORED, dtype=np.float32)
@@ -206,8 +206,15 @@ class Pooled(_Scope):
                     mask.flat[order[np.arange(start, stop) % len(order)]] = True
                     points[filled : filled + stop - start] = model.encode(image, Region.of(mask)).cpu().numpy()
                     filled += stop - start
-            yield torch.from_numpy(points)
+            yield _finite(points)
 
     def score(self, view: ScanView, shards: Iterable[Arrays]) -> np.ndarray:
         (fitted,) = shards
         return self.estimator.score(fitted, view.latents[None])[0].numpy()
+
+
+def _finite(points: np.ndarray) -> Tensor:
+    """Weights can diverge while the loss stays finite, if batch norm hides it."""
+    if not np.isfinite([points.min(initial=0), points.max(initial=0)]).all():
+        raise UserError(DIVERGED)
+    return torch.from_numpy(points)
