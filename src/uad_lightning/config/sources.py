@@ -86,7 +86,7 @@ def load(
 def load_layers(
     source: str | Path, presets: Path = PRESETS, folder: Path = Path(), _chain: tuple[Path, ...] = ()
 ) -> Tree:
-    """`jeanzad+protocols/wmh-t1` is the first, under the second's own settings: not those that it `extends`."""
+    """In `jeanzad+protocols/wmh-t1`, the second file overrides the first. What the second `extends` is ignored."""
     names = layer_names(source, folder)
     return reduce(merge, (load(name, presets, index == 0, folder, _chain) for index, name in enumerate(names)))
 
