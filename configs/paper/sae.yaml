@@ -4,6 +4,7 @@ model:
   learning_rate: 1e-3
 data:
   intensity: minmax
+  levelling: false
   steps_per_epoch: 1500
 detectors:
   default:

@@ -1,4 +1,5 @@
 # Every unsupervised method of the thesis with its quick preset, and the detectors on the siamese auto-encoder
+data.levelling: false  # as in the thesis
 methods:
   - name: sae
     extends: sae
@@ -15,7 +16,7 @@ methods:
       mmst: mmst
       mmst-weight: mmst-weight
       gaussian-loc: gaussian-loc
-  - jeanzad
+  - jeanzad-15
   - vsae
   - sae-coords
   - vsae-coords

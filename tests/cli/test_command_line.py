@@ -104,11 +104,15 @@ def test_a_script_can_go_on_after_training_on_two_processes(table, tmp_path):
     assert {"0 12", "1 12"} <= set(output.splitlines())
 
 
-@pytest.mark.parametrize("preset", ["jeanzad-15", pytest.param("jeanzad", marks=pytest.mark.slow)])
-def test_divergence_on_two_processes_is_one_message(preset, table, tmp_path):
-    """The second preset's loss stays finite, and only its latents show it."""
+def test_divergence_that_leaves_the_loss_finite_is_named(table, tmp_path, capsys):
+    settings = QUICK | {"data.subjects": table, "model.learning_rate": 1e30}
+    assert main(["train", "--config", "jeanzad", "--out", str(tmp_path), *flags(settings)]) == 2
+    assert "NaN or infinite" in capsys.readouterr().err
+
+
+def test_divergence_on_two_processes_is_one_message(table, tmp_path):
     settings = QUICK | {"data.subjects": table, "trainer.devices": 2, "model.learning_rate": 1e30}
-    result = uad("train", "--config", preset, "--out", tmp_path, "--trainer.accelerator=cpu", *flags(settings))
+    result = uad("train", "--config", "jeanzad-15", "--out", tmp_path, "--trainer.accelerator=cpu", *flags(settings))
     assert (result.returncode, result.stderr.count("NaN or infinite")) == (2, 1)
     assert "Traceback" not in result.stderr
 
