@@ -55,6 +55,7 @@ def write_dicom(folder, data, affine, number=3, description="t1_mprage", frames=
             start, duration = frames[frame]
             dose = pydicom.Dataset()
             dose.Radiopharmaceutical, dose.RadiopharmaceuticalStartTime = "Fluorodeoxyglucose", clock(injection)
+            dose.RadionuclideHalfLife = 6586
             one.RadiopharmaceuticalInformationSequence, one.CorrectedImage = [dose], ["DECY", "ATTN"]
             one.SeriesTime, one.AcquisitionTime = clock(injection + frames[0][0]), clock(injection + start)
             one.SeriesDate = one.AcquisitionDate = tags["StudyDate"]

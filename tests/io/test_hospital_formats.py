@@ -235,11 +235,11 @@ def test_index_numbers_the_studies_of_a_flat_export(tmp_path):
     assert earlier["participant_id"] == later["participant_id"] != other["participant_id"]
 
 
-def write_bids(root, frames, own=None):
+def write_bids(root, frames, own=None, data=DYNAMIC):
     """The durations are inherited from the top of the data set."""
     path = root / "sub-01" / "pet" / "sub-01_trc-FDG_pet.nii.gz"
     path.parent.mkdir(parents=True, exist_ok=True)
-    save(path, DYNAMIC)
+    save(path, data)
     starts, durations = zip(*frames, strict=True)
     (root / "trc-FDG_pet.json").write_text(json.dumps({"FrameDuration": durations, "InjectionStart": 999}))
     own = {"FrameTimesStart": [start - starts[0] for start in starts], "InjectionStart": -starts[0], **(own or {})}
@@ -259,6 +259,64 @@ def test_frames_are_weighted_by_their_durations(tmp_path, write):
         level(early)
     with pytest.raises(UserError, match="less than half of the time window"):
         level(early, (55, 90))
+
+
+def decayed(half_life):
+    """`DYNAMIC` as a scanner counts it in the frames of `LATE`, summed second by second."""
+    seconds = (start - LATE[0][0] + np.arange(duration) + 0.5 for start, duration in LATE)
+    return DYNAMIC * np.float32([np.mean(0.5 ** (each / half_life)) for each in seconds])
+
+
+@pytest.mark.parametrize(
+    ("fields", "half_life"),
+    [
+        ({"ImageDecayCorrected": False, "TracerRadionuclide": "C11"}, 1222),
+        ({"ImageDecayCorrected": "false", "TracerRadionuclide": "^18^Fluorine"}, 6586),
+        ({"DecayCorrection": "NONE", "RadionuclideHalfLife": 900}, 900),
+        ({"ImageDecayCorrected": True, "TracerRadionuclide": "C11"}, np.inf),
+    ],
+)
+def test_frames_are_corrected_for_decay_if_the_sidecar_says_that_they_are_not(tmp_path, fields, half_life):
+    expected = read_volume(write_bids(tmp_path, LATE)).data
+    found = read_volume(write_bids(tmp_path, LATE, fields, decayed(half_life))).data
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("tags", [{"DecayCorrection": "NONE"}, {"CorrectedImage": ["ATTN"]}])
+def test_dicom_frames_are_corrected_for_decay(tmp_path, tags):
+    path = write_dicom(tmp_path, decayed(6586), AFFINE, frames=LATE, **tags)
+    assert read_volume(path).data.sum() / PATIENT.sum() == pytest.approx((120 + 2 * 480 + 4 * 1200) / 1800, rel=1e-3)
+
+
+def test_decay_at_an_unknown_rate_is_refused_in_a_series_alone(tmp_path):
+    with pytest.raises(UserError, match=r"not corrected for decay.*RadionuclideHalfLife"):
+        read_volume(write_bids(tmp_path, LATE, {"ImageDecayCorrected": False}))
+    single = write_bids(tmp_path, LATE[:1], {"ImageDecayCorrected": False}, PATIENT)
+    assert read_volume(single).data.sum() == pytest.approx(PATIENT.sum())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda root, frame: write_bids(root, [frame], data=PATIENT),
+        lambda root, frame: write_dicom(root, PATIENT, AFFINE, frames=[frame]),
+    ],
+)
+def test_a_single_frame_must_lie_in_the_window(tmp_path, write):
+    early, late = write(tmp_path / "early", (0, 300)), write(tmp_path / "late", (2700, 600))
+    for path, window in [(late, None), (late, (30, 60)), (early, (0, 5))]:
+        assert read_volume(path, window).data.sum() == pytest.approx(PATIENT.sum(), rel=1e-4)
+    with pytest.raises(UserError, match=r"0 to 5 minutes.*blood flow.*--time-window"):
+        read_volume(early)
+    for path, window in [(early, (30, 60)), (late, (90, 110))]:
+        with pytest.raises(UserError, match=rf"time window is {window[0]} to {window[1]} minutes.*InjectionStart"):
+            read_volume(path, window)
+
+
+@pytest.mark.parametrize(("frames", "fields"), [(EARLY[:1], {"InjectionStart": None}), (EARLY, {})])
+def test_a_volume_of_unknown_time_is_taken_as_it_is(tmp_path, frames, fields):
+    path = write_bids(tmp_path, frames, fields, PATIENT)
+    assert read_volume(path, (30, 60)).data.sum() == pytest.approx(PATIENT.sum())
 
 
 def test_the_timing_is_part_of_a_dynamic_scan(tmp_path):

@@ -124,6 +124,10 @@ def test_a_new_scan_is_averaged_over_the_minutes_that_the_controls_had(target, t
     dynamic = save_frames(tmp_path / "on_grid.nii", [on_grid.get_fdata() * mask] * 6, on_grid.affine, 1200)
     with pytest.raises(UserError, match=r"averaged as the controls' were.*--register"):
         uad_lightning.predict(run, dynamic, out=tmp_path / "out")
+    single = save_frames(tmp_path / "single.nii", [on_grid.get_fdata() * mask], on_grid.affine, 900)
+    for register in (False, True):
+        with pytest.raises(UserError, match=r"15 to 25 minutes after the injection, but the time window is 30"):
+            uad_lightning.predict(run, single, out=tmp_path / "early", register=register)
 
     gap = write_dicom(tmp_path / "Quillfeather", brain, affine, frames=[(1800, 600)])
     (gap / "IM3_0009").unlink()

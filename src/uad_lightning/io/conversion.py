@@ -132,7 +132,7 @@ def _run_dcm2niix(series: Series, slices: Sequence[Slice]) -> tuple[bytes, Timin
         content, sidecar = files[0].read_bytes(), files[0].with_suffix(".json").read_bytes()
     if (images := np.prod(nib.Nifti1Image.from_bytes(content).shape[2:], dtype=int)) < len(slices):
         raise UserError(f"has missing slices: only {images} of its {len(slices)} files can be read. {_EXPORT}")
-    return content, Timing.of(json.loads(sidecar.decode(errors="replace"), strict=False))
+    return content, Timing.of(json.loads(sidecar.decode(errors="replace"), strict=False) | series.decay)
 
 
 def _copy(series: Series, folder: Path) -> None:

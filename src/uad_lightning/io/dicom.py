@@ -40,7 +40,7 @@ _TAGS = (
     *("SOPInstanceUID", "ImageType", "EchoNumbers", "Rows", "NumberOfFrames", "NumberOfSlices", "NumberOfTimeSlices"),
     *("ImagePositionPatient", "ImageOrientationPatient", "AcquisitionTime", "CorrectedImage", "ContrastBolusAgent"),
     *("RadiopharmaceuticalInformationSequence", "SeriesTime", "FrameReferenceTime", "ActualFrameDuration"),
-    *("InstanceNumber", "Columns", "OtherPatientNames", "PatientBirthName"),
+    *("InstanceNumber", "Columns", "OtherPatientNames", "PatientBirthName", "DecayCorrection", "DecayCorrected"),
 )
 _DEFLATED = "1.2.840.10008.1.2.1.99"
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "å": "aa", "ø": "oe"})
@@ -106,6 +106,13 @@ class Series:
     @property
     def tracer(self) -> str:
         return _text(self._dose, "Radiopharmaceutical")
+
+    @property
+    def decay(self) -> dict[str, Any]:
+        """As fields of a sidecar. Without the flag of classic or of enhanced PET, the list of corrections tells."""
+        flag = self.tag("DecayCorrection") or self.tag("DecayCorrected")
+        corrected = flag not in ("NONE", "NO") if flag else "DECY" in (self.tag("CorrectedImage") or "DECY")
+        return {"ImageDecayCorrected": corrected, "RadionuclideHalfLife": _number(self._dose, "RadionuclideHalfLife")}
 
     @property
     def delay(self) -> float | None:

@@ -35,4 +35,4 @@ def timing_of(series: Series, frames: list[list[Slice]]) -> Timing | None:
     starts = np.array([min(series.since_start(one) or 0 for one in frame) for frame in frames])
     if (np.diff(starts) < durations[:-1] - OVERLAP_SECONDS).any():
         starts = np.cumsum(durations) - durations
-    return Timing.of({"FrameTimesStart": starts - starts[0], "FrameDuration": durations})
+    return Timing.of({"FrameTimesStart": starts - starts[0], "FrameDuration": durations} | series.decay)

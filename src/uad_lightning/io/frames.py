@@ -1,6 +1,7 @@
-"""The timing of a dynamic PET scan, and the weight of each frame in the one volume that stands for it."""
+"""The timing of a PET scan, and the weight of each frame in the one volume that stands for it."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,15 +22,21 @@ EARLY_MINUTES = 10
 STATIC_MINUTES, STATIC_RATIO = 40, 2
 """A late scan is no longer than this, and its longest frame is at most so many times its shortest."""
 MIN_COVERED = 0.5
+HALF_LIVES = {"11": 1222.0, "13": 598.0, "15": 122.2, "18": 6586.0, "68": 4063.0}
+"""Those of carbon, nitrogen, oxygen, fluorine and gallium in seconds, by the mass number that every spelling has."""
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Each frame's start and duration in seconds. `injection` is on the same clock, if it is known."""
+    """Each frame's start and duration in seconds. `injection` is on the same clock, if it is known.
+
+    `half_life` is that of the voxels' values: infinite if they are corrected for decay, and `None` if it is unknown.
+    """
 
     starts: tuple[float, ...]
     durations: tuple[float, ...]
     injection: float | None
+    half_life: float | None
 
     @classmethod
     def of(cls, sidecar: Mapping[str, Any]) -> Self | None:
@@ -44,7 +51,8 @@ class Timing:
             durations = durations.repeat(len(starts))
         if len(starts) != len(durations) or not (np.isfinite(starts + durations) & (durations > 0)).all():
             return None
-        return cls(tuple(starts.tolist()), tuple(durations.tolist()), _number(sidecar.get("InjectionStart")))
+        injection = _number(sidecar.get("InjectionStart"))
+        return cls(tuple(starts.tolist()), tuple(durations.tolist()), injection, _half_life(sidecar))
 
     @property
     def minutes(self) -> Window | None:
@@ -61,6 +69,9 @@ class Timing:
 
 def frame_weights(path: Path, frames: int, timing: Timing | None, window: Window | None) -> np.ndarray:
     """The share of each of the `frames` in their mean over time, which is taken within `window` if there is one."""
+    if frames == 1:
+        _require_timely(path, timing, window)
+        return np.ones(1)
     if timing is None or len(timing.starts) != frames:
         found = "with no usable timing" if timing is None else f"but the timing of {len(timing.starts)} is given"
         raise UserError(
@@ -91,6 +102,52 @@ def frame_weights(path: Path, frames: int, timing: Timing | None, window: Window
             + when_training("choose another window with `uad preprocess --time-window START END`")
         )
     return shares / shares.sum()
+
+
+def decay_factors(path: Path, frames: int, timing: Timing | None) -> np.ndarray:
+    """What corrects each of the `frames` for decay, to the start of the first. A single frame needs no correction."""
+    if frames == 1 or timing is None or timing.half_life == math.inf:
+        return np.ones(frames)
+    if timing.half_life is None:
+        raise UserError(
+            f"{path} is not corrected for decay, and its half-life is not recorded, so its later frames would count "
+            "too little. Give the corrected series, or a NIfTI file whose JSON sidecar has the RadionuclideHalfLife "
+            "in seconds."
+        )
+    starts, durations = math.log(2) / timing.half_life * np.array([timing.starts, timing.durations])
+    return np.exp(starts - starts.min()) * durations / -np.expm1(-durations)
+
+
+def _require_timely(path: Path, timing: Timing | None, window: Window | None) -> None:
+    """A single frame cannot be cut to a window, so its middle must lie there.
+
+    One volume with the timing of several frames is their mean, over minutes that are not recorded.
+    """
+    if timing is None or len(timing.starts) != 1 or timing.minutes is None:
+        return
+    first, last = timing.minutes
+    span = f"{path} is one frame, from {first:.3g} to {last:.3g} minutes after the injection"
+    remedy = "To use it all the same, give it as a NIfTI file whose JSON sidecar has no InjectionStart."
+    if window is None and first < EARLY_MINUTES:
+        raise UserError(
+            f"{span}, so it shows blood flow and not uptake. Give a later scan or, if blood flow is meant, name its "
+            f"minutes with `uad preprocess --time-window START END`. {remedy}"
+        )
+    if window and not window[0] < (first + last) / 2 < window[1]:
+        raise UserError(
+            f"{span}, but the time window is {window[0]:g} to {window[1]:g} minutes. Give a scan from those minutes. "
+            f"{remedy}"
+        )
+
+
+def _half_life(sidecar: Mapping[str, Any]) -> float | None:
+    """Older versions of dcm2niix write only DICOM's DecayCorrection. A scan that says nothing counts as corrected."""
+    corrected = sidecar.get("ImageDecayCorrected", sidecar.get("DecayCorrection") != "NONE")
+    if str(corrected).casefold() != "false":
+        return math.inf
+    if (stated := _number(sidecar.get("RadionuclideHalfLife")) or 0) > 0:
+        return stated
+    return HALF_LIVES.get(re.sub(r"\D", "", str(sidecar.get("TracerRadionuclide"))))
 
 
 def _number(value: object) -> float | None:

@@ -24,7 +24,7 @@ from uad_lightning.core.geometry import WORKING_AXES, Grid, Volume
 from uad_lightning.io.conversion import ITK_READERS, SCANNER_SPACE, from_dicom, from_itk
 from uad_lightning.io.dicom import DICOM_SUFFIXES, find_series, holds_dicom, split_choice
 from uad_lightning.io.files import atomic, digest, file_digest
-from uad_lightning.io.frames import Timing, Window, frame_weights
+from uad_lightning.io.frames import Timing, Window, decay_factors, frame_weights
 from uad_lightning.io.sidecars import sidecar_of
 
 IMAGE_FORMATS = ".nii, .nii.gz, .hdr/.img, .mgz, .nrrd or .mha"
@@ -95,10 +95,10 @@ def read_volume(path: Path, window: Window | None = None) -> Volume:
 
 
 def read_frames(path: Path, window: Window | None = None) -> Iterator[tuple[float, Volume]]:
-    """Each frame that `read_volume` averages, after its weight. A 3D image is one frame."""
+    """Each frame that `read_volume` averages, corrected for decay, after its weight. A 3D image is one frame."""
     image, timing, grid, file_grid = _open(path)
     count = math.prod(image.shape[3:])
-    weights = frame_weights(path, count, timing, window) if count > 1 else np.ones(1)
+    weights, factors = frame_weights(path, count, timing, window), decay_factors(path, count, timing)
     with reading(path):
         stored = _stored_voxels(path, image).reshape((*file_grid.shape, count), order="F")
     for index in np.flatnonzero(weights):
@@ -106,6 +106,8 @@ def read_frames(path: Path, window: Window | None = None) -> Iterator[tuple[floa
             turned = apply_orientation(stored[..., index], _to_working(file_grid))
             scaled = apply_read_scaling(turned, getattr(image.dataobj, "slope", 1), getattr(image.dataobj, "inter", 0))
             data = np.array(scaled, dtype=np.float32, order="C")
+            if factors[index] != 1:
+                data *= factors[index]
         yield float(weights[index]), Volume(data, grid, file_grid)
 
 
@@ -113,6 +115,12 @@ def read_timing(path: Path) -> Timing | None:
     """That of a dynamic scan. A single frame has none."""
     image, timing, *_ = _open(path)
     return timing if math.prod(image.shape[3:]) > 1 else None
+
+
+def require_window(path: Path, window: Window) -> None:
+    """Refuse, from its header alone, a scan that `read_volume` could not take within `window`."""
+    image, timing, *_ = _open(path)
+    frame_weights(path, math.prod(image.shape[3:]), timing, window)
 
 
 def read_grids(path: Path) -> tuple[Grid, Grid]:
@@ -142,8 +150,7 @@ def _load(path: Path) -> tuple[Any, Timing | None]:
         raise UserError(f"{path} is not a scan. Give a DICOM folder, or a {IMAGE_FORMATS} file.")
     if path.suffix.lower() in ITK_READERS:
         return from_itk(path, MAX_VOXELS), None
-    image: Any = nib.load(path)
-    return image, Timing.of(sidecar_of(path)) if math.prod(image.shape[3:]) > 1 else None
+    return nib.load(path), Timing.of(sidecar_of(path))
 
 
 def _has_frames(path: Path) -> bool:

@@ -8,7 +8,8 @@ from uad_lightning.cohort.prepared import REGISTER, preparation_faults
 from uad_lightning.cohort.scans import NAME_THE_LABELS
 from uad_lightning.core.errors import UserError
 from uad_lightning.core.records import ScanRecord
-from uad_lightning.io.images import read_timing
+from uad_lightning.io.frames import Window
+from uad_lightning.io.images import read_timing, require_window
 from uad_lightning.io.progress import log
 from uad_lightning.runs.folder import Run
 
@@ -28,9 +29,10 @@ def find_refusals(run: Run, records: Sequence[ScanRecord], register: bool) -> Re
     else:
         reference = None if run.config.evaluation.allow_unlike else run.reference
         checked = scan_faults(list(map(run.reference.adopt, records)), run.reader, run.grid, reference)
-        windowed = run.manifest["recipe"].get("time_window")
+        window = run.manifest["recipe"].get("time_window")
         found = (
-            faults or (_unwindowed(record) if windowed else []) for record, faults in zip(records, checked, strict=True)
+            faults or (list(_window_faults(record, window)) if window else [])
+            for record, faults in zip(records, checked, strict=True)
         )
     refusals = {
         record.name: preparation_faults(record) or faults for record, faults in zip(records, found, strict=True)
@@ -38,10 +40,16 @@ def find_refusals(run: Run, records: Sequence[ScanRecord], register: bool) -> Re
     return {name: faults for name, faults in refusals.items() if faults}
 
 
-def _unwindowed(record: ScanRecord) -> list[str]:
-    """Only the raw scans' route takes the frames of the controls' time window."""
-    dynamic = [path for path in record.channels.values() if read_timing(path)]
-    return [f"{path} has several frames, which must be averaged as the controls' were. {REGISTER}" for path in dynamic]
+def _window_faults(record: ScanRecord, window: Window) -> Iterator[str]:
+    """Only the raw scans' route takes the frames of the controls' time window. A single frame must lie in it."""
+    for path in record.channels.values():
+        if read_timing(path):
+            yield f"{path} has several frames, which must be averaged as the controls' were. {REGISTER}"
+            continue
+        try:
+            require_window(path, window)
+        except UserError as error:
+            yield str(error)
 
 
 def all_faults(refusals: Refusals) -> Iterator[str]:
