@@ -28,12 +28,21 @@ def controls(folder, levels, channel="pet"):
         ("FDG", [9000, 9100, 9200], "upper"),
         ("pet", DOSES, "upper"),
         ("pet_suvr", DOSES, "suvr"),
-        ("amyloid", [9000, 9100], "median"),
         ("T1w", [1.0, 1.0], None),
     ],
 )
 def test_the_controls_tell_whether_pet_is_suvr(tmp_path, channel, levels, expected):
     assert intensity_for(controls(tmp_path, levels, channel)) == expected
+
+
+@pytest.mark.parametrize(("channel", "levels"), [("amyloid", [9000, 9100]), ("tau", DOSES)])
+def test_amyloid_and_tau_must_be_suvr(tmp_path, channel, levels):
+    with pytest.raises(UserError, match=rf"{channel} is not in SUVR.*uad preprocess.*data.intensity"):
+        intensity_for(controls(tmp_path, levels, channel))
+
+
+def test_unreadable_amyloid_is_left_for_the_checks_of_scans(tmp_path):
+    assert intensity_for([ScanRecord("absent", {"amyloid": tmp_path / "absent.nii"})]) == "upper"
 
 
 def test_preprocessing_s_word_counts(tmp_path):

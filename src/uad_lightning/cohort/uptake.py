@@ -14,7 +14,6 @@ from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.tracers import rises_in_disease
 from uad_lightning.io.images import image_digest, read_finite
 from uad_lightning.io.masks import read_brain_mask
-from uad_lightning.io.progress import log
 from uad_lightning.processes.threads import thread_map
 
 SAMPLED = 16
@@ -47,9 +46,13 @@ def _method(channel: str, sample: Sequence[ScanRecord], known_suvr: bool) -> Int
     low, high = CONTROL_SUVR
     if levels.size and low <= np.median(levels) <= high and (declared or _spread(levels) <= MAX_SPREAD):
         return "suvr"
-    if rises_in_disease(channel):
-        _warn_of_units(channel)
-        return "median"
+    if levels.size and rises_in_disease(channel):
+        raise UserError(
+            f"{channel} is not in SUVR: its controls' brains have medians of {levels.min():.3g} to {levels.max():.3g}. "
+            "Scaling each scan by its own uptake would hide a widespread rise. Make SUVR with `uad preprocess`. "
+            "If the scans are in SUVR after all, add `--data.intensity suvr`. To seek only focal disease, such as a "
+            "tumour, add `--data.intensity median`."
+        )
     return "upper"
 
 
@@ -58,15 +61,6 @@ def _spread(levels: np.ndarray) -> float:
     middle = np.median(levels)
     usual = levels[(levels > middle / 3) & (levels < middle * 3)]
     return float(usual.std() / middle) if usual.size else np.inf
-
-
-@cache
-def _warn_of_units(channel: str) -> None:
-    log.warning(
-        "%s is not in SUVR, so each scan is divided by its median, which hides part of a widespread rise in uptake. "
-        "`uad preprocess` makes SUVR.",
-        channel,
-    )
 
 
 def _level(path: Path, mask: Path | None) -> float | None:
