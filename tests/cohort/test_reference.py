@@ -170,6 +170,23 @@ def test_a_flair_with_no_tissue_contrast_passes_beside_its_t1(study):
     assert not study.faults(study.write("new", {"T1w": study.patient["T1w"], "FLAIR": flat.astype("f4")}))
 
 
+def test_a_t2_given_as_the_flair_is_refused(study):
+    t1 = study.patient["T1w"]
+    levels = np.median(t1[t1 > 0]) * np.array([0.3, 0.8, 1.2])
+    t2 = np.interp(t1, levels, [2.2, 1.25, 0.85]) * ndimage.uniform_filter(study.mask * 1.0, 3) ** 3 * study.mask
+    (fault,) = study.faults(study.write("new", {"T1w": t1, "FLAIR": t2}))
+    assert all(part in fault for part in ("new_FLAIR.nii", "as in a T2"))
+
+
+def test_a_flair_with_a_bright_tumour_over_its_ventricles_passes(study):
+    tumour = distance(study.mask, ndimage.center_of_mass(study.mask)) < 8
+    images = {
+        name: np.where(tumour, level * np.median(study.patient[name][study.mask]), study.patient[name])
+        for name, level in [("T1w", 0.6), ("FLAIR", 2)]
+    }
+    assert study.faults(study.write("new", images)) == []
+
+
 def test_whose_mask_may_hide_a_skull(study, tmp_path):
     assert "skull" in study.faults(study.changed(with_skull, brain_mask=study.mask_file))[0]
     write_volume(tmp_path / "own.nii", ndimage.binary_opening(study.mask, iterations=2), study.grid)

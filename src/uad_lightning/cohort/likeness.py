@@ -23,6 +23,7 @@ MIN_CUBE_SIDE, MIN_CUBE_VOXELS, MIN_CUBES = 4, 12, 4
 CUBE_PERCENTILE = 80
 """A scan is judged by its better cubes, which even a stroke of a third of the brain spares."""
 SHADING_MM, RIM_MM, MIN_CORE_VOXELS = 10.0, 12.0, 200
+FLUID_RIM_MM, FLUID_PERCENTILE = 8.0, 90
 FENCE = 4.0
 """Places this many quartile deviations above the median are left out: a bright lesion would pass for shading."""
 NEIGHBOURS = ndimage.generate_binary_structure(3, 1)
@@ -58,7 +59,8 @@ class Likeness:
         order = np.argsort(cubes, kind="stable")
         self._voxels, self._cubes = voxels[order], cubes[order]
         self._flat = np.flatnonzero(mean.brain > 0.5)[order]
-        self._core = ndimage.distance_transform_edt(mean.brain > 0.5, mean.voxel_size) > RIM_MM
+        depth = ndimage.distance_transform_edt(mean.brain > 0.5, mean.voxel_size)
+        self._core, self._inner = depth > RIM_MM, depth > FLUID_RIM_MM
 
     def anatomy(self, scan: Thumbnail, channel: int) -> float:
         """The correlation in the better cubes, or 0 if there is too little to measure."""
@@ -89,6 +91,20 @@ class Likeness:
             one[core] - ndimage.gaussian_filter(one * tissue, SHADING_MM / size)[core] / weight for one in peaks
         )
         return float(spearmanr(found, usual).statistic) if np.ptp(found) and np.ptp(usual) else 0.0
+
+    def shared_fluid(self, scan: Thumbnail, channels: tuple[int, int]) -> float:
+        """How two `channels` of `scan` correlate in the cubes where they do so best, or NaN if there are too few.
+
+        If fluid is dark in both, those are the cubes that hold fluid, and some are left whatever the lesion. A T2
+        follows a T1 nowhere but in the rim, where both fade out, so the rim is left out.
+        """
+        seen = ndimage.binary_erosion((self._mean.brain > 0.5) & scan.image[list(channels)].all(0), border_value=1)
+        kept = (self._inner & seen).ravel()[self._flat]
+        cubes = _Cubes(self._cubes[kept])
+        if np.count_nonzero(cubes.filled) < MIN_CUBES:
+            return math.nan
+        first, second = (cubes.standardise(self._brain(scan, channel)[kept]) for channel in channels)
+        return float(np.percentile(cubes.sums(first * second)[cubes.filled], FLUID_PERCENTILE))
 
     def best_move(self, scan: Thumbnail, channel: int) -> tuple[str, float]:
         """The move of the mean that fits `scan` best, and what it adds to the correlation in the median cube.

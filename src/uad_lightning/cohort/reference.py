@@ -36,7 +36,9 @@ MIN_USUAL_CONTRAST, MAX_USUAL_CONTRAST, CONTRAST_SHARE = 0.2, 0.7, 1 / 3
 MAX_GAIN = 0.025
 SECOND_FLAIR_CONTRAST, SECOND_FLAIR_GAIN = -0.12, 0.12
 """Tissues differ little in a FLAIR, and by sequence. Beside a sharper channel, it is refused only for the opposite
-contrast of a T1, or for a plainly wrong pose."""
+contrast of a T1, for a plainly wrong pose, or for bright fluid."""
+MIN_SHARED_FLUID, MIN_USUAL_FLUID = 0.15, 0.5
+"""A FLAIR must follow its own T1 this well where there is fluid, if the controls' means reach the second value."""
 MAX_EXTRA_SIGNAL = 0.2
 MAX_VOLUME_RATIO = 1.4
 MIN_PRESENT = 0.4
@@ -174,7 +176,10 @@ class Reference:
         if fault := self._volume_fault(scan, gaps):
             faults: dict[int, str | None] = {0: fault}
         else:
-            faults = {i: self._skull_fault(scan, i) or self._likeness_fault(thumbnail, i) for i in judged}
+            faults = {
+                i: self._skull_fault(scan, i) or self._likeness_fault(thumbnail, i) or self._fluid_fault(thumbnail, i)
+                for i in judged
+            }
         found = [f"{paths[i]} is unlike the controls: {fault} {remedy}".strip() for i, fault in faults.items() if fault]
         cut = self._coverage_fault(record, gaps) if gaps else None
         return [f"{' or '.join(map(str, paths))} is unlike the controls: {cut}", *found] if cut else found
@@ -184,8 +189,12 @@ class Reference:
         return GapFinder(self.mask, self.means, self.grid)
 
     @cached_property
+    def _thumbnail(self) -> Thumbnail:
+        return Thumbnail.of(self.means, self.mask, self.grid)
+
+    @cached_property
     def _likeness(self) -> Likeness:
-        return Likeness(Thumbnail.of(self.means, self.mask, self.grid))
+        return Likeness(self._thumbnail)
 
     def _coverage_fault(self, record: ScanRecord, gaps: Gaps) -> str | None:
         """Training reads scans as they are, and would learn a black slab."""
@@ -246,6 +255,20 @@ class Reference:
                 f"its tissue contrast correlates {contrast:.2f} with that of their mean, where a control has "
                 f"{usual_contrast:.2f} and {needed:.2f} is needed, so it is another modality than {name}, or is not "
                 f"registered to them. {check}"
+            )
+        return None
+
+    def _fluid_fault(self, scan: Thumbnail, channel: int) -> str | None:
+        """A T2 has the tissue contrast of a FLAIR. Only their fluid differs, and the scan's T1 shows where that is."""
+        name, anchor = self.norms.channels[channel], anchor_channel(self.norms.channels)
+        if (channel_contrast(name), channel_contrast(anchor)) != ("flair", "t1"):
+            return None
+        pair = channel, self.norms.channels.index(anchor)
+        found, usual = (self._likeness.shared_fluid(each, pair) for each in (scan, self._thumbnail))
+        if found < MIN_SHARED_FLUID and usual >= MIN_USUAL_FLUID:
+            return (
+                f"its fluid is not dark where that of its {anchor} is, as in a T2: they correlate {found:.2f} there, "
+                f"where the controls have {usual:.2f} and {MIN_SHARED_FLUID:.2f} is needed. Check that it is a FLAIR."
             )
         return None
 
