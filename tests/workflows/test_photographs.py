@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import nibabel as nib
@@ -101,6 +102,16 @@ def test_three_shares_hold_out_training_pictures_for_a_threshold(photos, tmp_pat
     assert yaml.safe_load((run / "config.yaml").read_text())["data"]["intensity"] == "none"
     patients = [row for row in evaluate(run).rows if row["group"] == "patient" and row["detector"] == "default"]
     assert [row["flagged"] for row in patients] == [True] * 4
+
+
+def test_good_pictures_do_not_light_up(tmp_path):
+    for number in range(23):
+        save(tmp_path / "set" / ("train" if number < 20 else "test") / f"good/{number}.png", texture(number, (24, 24)))
+    table = index(tmp_path / "set", tmp_path / "subjects.tsv")
+    run = train("zscore", tmp_path / "run", table, {"tracker.mode": "disabled", "data.image_size": 24})
+    folder = evaluate(run).folder
+    start = json.loads((folder / "results.json").read_text())["scales"]["default"][0]
+    assert np.mean([read_map(folder, "default", f"test_good_{number}") > start for number in (20, 21, 22)]) < 0.015
 
 
 def test_the_contact_sheet_shows_every_picture(photos, tmp_path):

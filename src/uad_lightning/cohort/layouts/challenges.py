@@ -1,5 +1,6 @@
 """Two public benchmarks: the WMH segmentation challenge and MVTec AD."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ _WMH_CHANNELS = {"T1": "T1w", "FLAIR": "FLAIR"}
 _WMH_VERSIONS = ("pre", "orig")
 _WMH_SITES = ("Utrecht", "Singapore", "Amsterdam", "GE3T")
 _WMH_SETS = ("training", "test")
+_VAL_EVERY = 10
 
 
 class Wmh:
@@ -46,13 +48,16 @@ class Wmh:
 
 
 class Mvtec:
-    """`[<category>/]{train,test}/<good or defect>/*`, with masks in `ground_truth/<defect>/*_mask.*`."""
+    """`[<category>/]{train,test}/<good or defect>/*`, with masks in `ground_truth/<defect>/*_mask.*`.
+
+    Some training pictures become `val`. A detector scores its own too well for them to set the colours of a map.
+    """
 
     def fits(self, folder: Path) -> bool:
         return any(folder.glob("train/good/")) or any(folder.glob("*/train/good/"))
 
     def fill(self, listing: Listing, suffixes: Sequence[str]) -> None:
-        categories = set()
+        categories, trained_on = set(), Counter[Path]()
         for path in walk(listing.folder, is_scan_path):
             parts = path.relative_to(listing.folder).parts
             if len(parts) not in (3, 4) or parts[-3] not in ("train", "test", "ground_truth"):
@@ -61,14 +66,17 @@ class Mvtec:
             *category, part, kind, _ = parts
             split, role = ("test", "lesion") if part == "ground_truth" else (part, "image")
             name = "_".join([*category, split, kind, stem(path).removesuffix("_mask")])
+            if (split, kind) == ("train", "good"):
+                trained_on[path.parent] += 1
+                split = "train" if trained_on[path.parent] % _VAL_EVERY else "val"
             facts = {"split": split, "group": "control" if kind == "good" else "patient", "defect": kind}
             if category:
                 facts["category"] = category[0]
             listing.files.append(File(path, name, None, role, {}, facts))
             categories.update(category)
         listing.note(
-            "This layout holds no pictures out for validation or calibration, so a run sets no threshold. "
-            "`uad split TABLE --shares 6 1 3 --out NEW` takes them from the training pictures."
+            f"One training picture in {_VAL_EVERY} is in val, and none in calibration, so a run sets no threshold. "
+            "`uad split TABLE --shares 6 1 3 --out NEW` holds enough out for one."
         )
         if len(categories) > 1:
             listing.note("The table mixes categories. For a model of one, index its folder:", *sorted(categories))
