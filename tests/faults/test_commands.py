@@ -88,7 +88,6 @@ def cases(tmp_path_factory, trained):
         return write_rows(made.with_name("tests.tsv"), [row | {"split": "test"} for row in rows])
 
     def preprocess():
-        pytest.importorskip("ants")
         return ["preprocess", simulated("t1", 2), "--voxel-size", 8, "--jobs", 1]
 
     commands = {

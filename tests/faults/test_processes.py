@@ -117,7 +117,6 @@ def test_wandb_does_not_outlive_a_killed_run_or_block_its_repeat(table, tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", ["command", "worker"])
 def test_preprocessing_ends_as_a_whole_and_its_repeat_completes_it(victim, tmp_path):
-    pytest.importorskip("ants")
     table, out = uad.simulate_cohort(tmp_path / "raw", controls=4, patients=0, voxel_size=8), tmp_path / "out"
     words = ["preprocess", table, "--out", out, "--voxel-size", 8, "--jobs"]
     started = Command([*words, 2])

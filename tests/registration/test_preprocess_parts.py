@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import deepbet
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -62,7 +63,7 @@ def test_a_head_on_a_zero_background_is_not_stripped(brain, size, skull):
 
 
 def test_the_brain_in_a_head_is_the_one_that_deepbet_finds(brain):
-    extractor = pytest.importorskip("deepbet").BrainExtraction(no_gpu=True)
+    extractor = deepbet.BrainExtraction(no_gpu=True)
     image = np.pad(head(brain, 15), ((0, 3), (6, 0), (9, 0)))
     found = extract_brain(Image(image, grid(image.shape, 4)))
     assert dice(found, np.pad(brain > 0, ((0, 3), (6, 0), (9, 0)))) > 0.85

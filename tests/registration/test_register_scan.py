@@ -18,8 +18,6 @@ from uad_lightning.registration import Recipe, Transforms, register_scan
 from uad_lightning.registration.quality import dice
 from uad_lightning.simulation import CohortSimulator
 
-pytest.importorskip("ants")
-
 SPOT = np.array([30.0, -10, 30])
 """The centre of a lesion in the right hemisphere."""
 
@@ -142,6 +140,7 @@ def test_a_mask_on_another_channel_finds_the_brain_in_a_head(record, images, tar
 
 
 def test_nonlinear_registration_undoes_a_bend_and_inverts_it(images, target, spot, tmp_path):
+    pytest.importorskip("ants")
     z, y, x = np.indices(target.grid.shape).astype(float)
     bend = [z, y, x + 1.2 * np.sin(y / 5)]
     bent, bent_spot = (ndimage.map_coordinates(data, bend, order=1) for data in (images["T1w"], spot.astype(float)))
@@ -203,6 +202,7 @@ def test_a_neck_left_on_and_a_vertex_stripped_off_do_not_move_the_brain(images, 
 
 
 def test_a_warp_does_not_close_a_cavity(images, target, tmp_path):
+    pytest.importorskip("ants")
     x, y, z = world(target)
     cavity = (np.hypot(np.hypot(x - 45, y), z - 30) < 30) & (target.data > 0)
     record = ScanRecord("p", {"T1w": save(tmp_path / "t1.nii", images["T1w"] * ~cavity, target, T1_POSE)})

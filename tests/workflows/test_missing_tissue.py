@@ -61,8 +61,6 @@ def predict(run, folder, image, mask=None, affine=AFFINE, register=False):
 
 @pytest.mark.parametrize(("form", "register"), [("mask", False), ("zeros", False), ("nan", False), ("mask", True)])
 def test_a_cavity_is_flagged_outlined_and_named(run, tmp_path, form, register):
-    if register:
-        pytest.importorskip("ants")
     image = np.where(CAVITY, {"mask": healthy(30), "zeros": 0, "nan": np.nan}[form], healthy(30))
     mask, affine = BRAIN & ~CAVITY if form == "mask" else None, POSE @ AFFINE if register else AFFINE
     rows, labels, scores, page = predict(run, tmp_path, image, mask, affine, register)
@@ -104,8 +102,6 @@ def test_a_calibration_control_with_a_cavity_is_named_and_clears_no_lesion(run, 
 
 @pytest.mark.parametrize("register", [False, True])
 def test_a_short_view_is_scored_where_there_is_data(run, tmp_path, register):
-    if register:
-        pytest.importorskip("ants")
     image, lowest = healthy(30), int(np.searchsorted(BRAIN.sum((1, 2)).cumsum(), 0.1 * BRAIN.sum()))
     lesion = np.hypot(np.hypot(X + 28, Y - 5), Z - 30) < 12
     image = np.where(lesion, 3 * image.max(), image)

@@ -23,9 +23,6 @@ from uad_lightning.registration.sampling import Image
 from uad_lightning.registration.template import load_target
 from uad_lightning.simulation import CohortSimulator
 
-pytest.importorskip("ants")
-pytest.importorskip("deepbet")
-
 FRAMES = [(0, 300), (300, 1500), (1800, 600), (2400, 1200)]
 COARSE = {"shape": (64, 64, 47), "size": (4.0, 4.0, 4.0), "noise": 0.05}
 SPOT = (-48, -50, 25)

@@ -21,8 +21,6 @@ from uad_lightning.registration.quality import dice
 from uad_lightning.simulation import CohortSimulator
 from uad_lightning.workflows.preprocess import preprocess
 
-pytest.importorskip("ants")
-
 SETTINGS = {"voxel_size": 6, "jobs": 1}
 POSE = from_matvec(Rotation.from_euler("xz", (15, -10), degrees=True).as_matrix(), (20, 35, -30))
 SPOT = (-28, 8, 26)
@@ -173,7 +171,7 @@ def test_nothing_else_is_overwritten(raw, prepared, tmp_path):
         with pytest.raises(UserError, match="is an input"):
             preprocess(table, table.parent, **SETTINGS)
     with pytest.raises(UserError, match="other settings"):
-        preprocess(raw, prepared.parent, "nonlinear", **SETTINGS)
+        preprocess(raw, prepared.parent, **SETTINGS | {"voxel_size": 8})
     (tmp_path / "subjects.tsv").touch()
     with pytest.raises(UserError, match="already holds"):
         preprocess(raw, tmp_path, **SETTINGS)

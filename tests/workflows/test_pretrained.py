@@ -17,8 +17,6 @@ from uad_lightning.cli import main
 from uad_lightning.io import pretrained
 from uad_lightning.simulation import CohortSimulator
 
-pytest.importorskip("ants")
-
 SHORT = QUICK | {"trainer.max_steps": 2, "data.batch_size": 2, "evaluation.after_training": "none"}
 
 

@@ -23,8 +23,6 @@ from uad_lightning.registration.quality import Quality
 from uad_lightning.scoring.mean_curves import mean_curves
 from uad_lightning.simulation import CohortSimulator
 
-pytest.importorskip("ants")
-
 POSE = from_matvec(Rotation.from_euler("xz", (12, -9), degrees=True).as_matrix(), (15, 30, -20))
 RATE = {"evaluation.false_alarm_rate": 0.5}
 
