@@ -128,3 +128,13 @@ def test_a_voxels_score_does_not_depend_on_the_region_and_there_is_none_beyond_t
     assert whole[:, :3].isneginf().all() and whole[:, 3:].isfinite().all()
     everywhere[:2] = False
     assert torch.equal(model.score(image, Region.of(everywhere)), whole[2].flatten())
+
+
+@pytest.mark.parametrize(("depth", "expected"), [(1, 0.4), (2, 0)], ids=["picture", "brain"])
+def test_disyre_scores_black_in_a_picture_but_not_a_brains_background(depth, expected):
+    image = np.full((2, depth, *SHAPE[1:]), 0.4, np.float32)
+    model, everywhere = built(Disyre), np.ones(image.shape[1:], bool)
+    model.start_from(Cohort(image[None], everywhere, Grid(image.shape[1:], np.eye(4))))
+    model.restore = lambda given, step: torch.full_like(given, 0.4)
+    image[..., 5, 5] = 0
+    assert float(model.score(image, Region.of(everywhere)).max()) == pytest.approx(expected)

@@ -88,13 +88,12 @@ class SliceUNet(SliceModel, ScheduledModel):
         volume[box] = values.unflatten(0, shape)
         return volume[region.box][torch.tensor(region.mask, device=self.device)]
 
+    def brain_of(self, slices: Tensor) -> Tensor:
+        """`[n, 1, y, x]`: where the slices are not background. A picture, whose box is one slice, has none."""
+        return slices.any(dim=1, keepdim=True) | (self.box[0, 1] == 1)
+
     def _spans(self) -> tuple[slice, ...]:
         return tuple(slice(*span) for span in self.box.tolist())
-
-
-def brain_of(slices: Tensor) -> Tensor:
-    """`[n, 1, y, x]`: where the slices are not background."""
-    return slices.any(dim=1, keepdim=True)
 
 
 def coarse_noise(slices: Tensor, cell: float) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from uad_lightning.core.geometry import Region
 from uad_lightning.core.settings import Positive
 from uad_lightning.models.base import Losses
-from uad_lightning.models.denoising.base import SliceUNet, brain_of, coarse_noise
+from uad_lightning.models.denoising.base import SliceUNet, coarse_noise
 
 
 class DenoisingAutoEncoder(SliceUNet):
@@ -45,7 +45,7 @@ class DenoisingAutoEncoder(SliceUNet):
 
     def losses(self, batch: Tensor) -> Losses:
         slices = batch.flatten(0, 1)
-        brain, noise = brain_of(slices), sum(coarse_noise(slices, cell) for cell in self.noise_cells)
+        brain, noise = self.brain_of(slices), sum(coarse_noise(slices, cell) for cell in self.noise_cells)
         noisy = slices + brain * noise * self.noise / len(self.noise_cells) ** 0.5
         return Losses({"denoising": (brain * (self(noisy) - slices).square()).mean() / self.noise**2})
 

@@ -12,7 +12,7 @@ from uad_lightning.core.geometry import Region
 from uad_lightning.core.levels import MEDIAN
 from uad_lightning.core.settings import Positive, PositiveShare, Share
 from uad_lightning.models.base import Losses
-from uad_lightning.models.denoising.base import SliceUNet, brain_of, coarse_noise
+from uad_lightning.models.denoising.base import SliceUNet, coarse_noise
 from uad_lightning.transforms.draws import ramp
 
 STEPS = 100
@@ -77,11 +77,11 @@ class Disyre(SliceUNet):
 
     def restore(self, slices: Tensor, steps: Tensor | int) -> Tensor:
         """x̂ for slices that are taken to be at these steps."""
-        return slices + self.predict(GAIN * (slices - MEDIAN * brain_of(slices)), steps) / GAIN
+        return slices + self.predict(GAIN * (slices - MEDIAN * self.brain_of(slices)), steps) / GAIN
 
     def forward(self, slices: Tensor) -> Tensor:
         """The scores `[n, 1, y, x]`."""
-        total, brain = torch.zeros_like(slices), brain_of(slices)
+        total, brain = torch.zeros_like(slices), self.brain_of(slices)
         for step, following in zip(self.steps, [*self.steps[1:], 0], strict=True):
             change = brain * (self.restore(slices, step) - slices)
             total += change.abs()
@@ -94,9 +94,9 @@ class Disyre(SliceUNet):
 
     def with_anomaly(self, slices: Tensor, others: Tensor) -> Tensor:
         """Each slice with one more anomaly at full severity. Its texture and brightness have weights of their own."""
-        shape, brain = self._shape(slices), brain_of(slices)
+        shape, brain = self._shape(slices), self.brain_of(slices)
         foreign = others.roll([int(side * (float(torch.rand(())) - 0.5) / 3) for side in others.shape[2:]], (2, 3))
-        mixed = slices.lerp(foreign, shape * brain_of(foreign) * _uniform(slices))
+        mixed = slices.lerp(foreign, shape * self.brain_of(foreign) * _uniform(slices))
         level = (slices[:, :1] * shape).sum((2, 3), keepdim=True) / shape.sum((2, 3), keepdim=True).clamp(min=1e-6)
         beyond = (slices[:, :1] - level) * torch.where(_uniform(slices) < 0.5, -1, 1)
         tissue = torch.where(_uniform(slices) < 0.5, 1, ramp(beyond, -0.05, 0.05))
@@ -106,7 +106,7 @@ class Disyre(SliceUNet):
 
     def _shape(self, slices: Tensor) -> Tensor:
         """`[n, 1, y, x]`: a blob around a random voxel of the brain, with a ragged edge that is more or less soft."""
-        (rows, columns), brain = slices.shape[2:], brain_of(slices)
+        (rows, columns), brain = slices.shape[2:], self.brain_of(slices)
         centres = (brain * torch.rand_like(slices[:, :1])).flatten(1).argmax(dim=1).view(-1, 1, 1, 1)
         y = torch.arange(rows, device=slices.device)[:, None] - centres // columns
         x = torch.arange(columns, device=slices.device) - centres % columns
