@@ -1,9 +1,8 @@
-# ddpm with the noise, batch and 125 scored steps of Frotscher et al. 2023, for a GPU. The widths and length are assumed
+# ddpm with the noise, widths, batch and 125 scored steps of Frotscher et al. 2023, for a GPU. The U-Net is MONAI's
 model:
   class_path: uad_lightning.models.NormativeDiffusion
-  widths: [64, 128, 256, 256]
-  blocks: 2
-  attention_levels: [3, 4]
+  widths: [32, 64, 128, 256, 256]
+  attention_levels: [3, 4, 5]
   fold: 1
   scored_count: 125
   scale: 2.5

@@ -32,7 +32,7 @@ class FeatureAutoEncoder(BackboneModel, ScheduledModel):
         widths: The channels after each of the encoder's layers, which halve the sides.
         kernel: The odd side of their kernels.
         window: The odd side of SSIM's Gaussian window, in positions of the feature maps.
-        dropout: The share of channels that training drops after each layer.
+        dropout: The share of values that training drops after each layer.
 
     Example:
         >>> import torch
