@@ -105,6 +105,7 @@ def test_one_offline_run_holds_the_values_of_the_local_files(studied):
     assert losses == pytest.approx(local)
     values, summary = logged(studied), read_rows(studied / "evaluation/summary.tsv")
     assert values["evaluation/default/aupr"] == pytest.approx(float(summary[0]["aupr_mean"]))
+    assert values["evaluation/default/hd95_mm_scans"] == int(summary[0]["hd95_mm_scans"])
     assert [row["site"] for row in values["evaluation/sites"]] == ["(all)", "north", "south"]
     for curve in ("roc", "pr", "pro"):
         x, y = ([row[f"{curve}_{axis}"] for row in values["evaluation/curves"]] for axis in "xy")

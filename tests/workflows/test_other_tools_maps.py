@@ -57,6 +57,8 @@ def test_maps_are_measured_on_a_runs_voxels_calibrated_and_compared(rows, tmp_pa
     monkeypatch.setattr(report, "write_figures", lambda *_: [])
     compare([run, tmp_path / "out"], tmp_path / "both")
     assert {row["name"] for row in read_rows(tmp_path / "both/curves.tsv")} == {"run", "out", "blind"}
+    evaluated([{key: row[key] for key in row if key != "T1w"} | {"brain_mask": name} for row in rows], tmp_path, "bare")
+    assert "different channels" not in compare([run, tmp_path / "bare"], tmp_path / "both", maps=False).read_text()
     with pytest.raises(UserError, match="other maps"):
         evaluated(rows, tmp_path, "run/evaluation")
     with pytest.raises(UserError, match="Choose another --out"):
@@ -109,6 +111,7 @@ def test_other_orientations_crops_and_nan(rows, tmp_path):
         (None, None, "has no map"),
         (tool(0, True), np.diag([-2, 2.5, 3, 1]), "lost its header"),
         (np.full(SHAPE, np.nan, np.float32), AFFINE, "no finite score"),
+        (np.stack([tool(0, False), tool(0, True)], axis=-1), AFFINE, "one 3D volume"),
     ],
 )
 def test_a_patient_without_a_usable_map_is_listed_and_missed(rows, tmp_path, data, affine, reason):
@@ -131,6 +134,49 @@ def test_binary_maps_are_the_tools_own_outlines_and_need_no_scans(rows, tmp_path
     assert (control["flagged"], patient["flagged"], patient["clusters"]) == (False, True, 2)
     found = [patient[name] for name in ("dice", "lesion_precision", "lesion_f1", "volume_error", "hd95_mm")]
     assert found == pytest.approx([2 * 40 / (50 + 51), 1 / 2, 2 / 3, 1 / 50, 2])
+
+
+def test_sessions_misses_and_false_alarms_add_up_as_worked_by_hand(tmp_path, monkeypatch):
+    """Voxels are 2 × 2.5 × 3 mm, and the lesion is 5 × 5 × 2 of them."""
+    moved = [np.roll(lesion(), 1, axis) for axis in range(3)]
+    visits = [
+        ("a", 1, "patient", 50, "F", moved[1]),
+        ("a", 2, "patient", 51, "F", moved[2]),
+        ("b", 1, "patient", 50, "M", moved[0]),
+        ("c", 1, "patient", 50, "M", 0 * lesion()),
+        ("d", 1, "patient", 50, "M", None),
+        ("e", 1, "control", 25, "F", lesion()),
+        ("f", 1, "control", 65, "F", 0 * lesion()),
+        ("g", 1, "control", 65, "M", 0 * lesion()),
+    ]
+    truth, mask = save(tmp_path / "lesion.nii", lesion()), save(tmp_path / "brain.nii", np.ones(SHAPE, np.uint8))
+    rows = [
+        dict(zip(("participant_id", "session_id", "group", "age", "sex"), about, strict=True))
+        | {"split": "test", "brain_mask": mask, "lesion": truth if "patient" in about else "n/a"}
+        | {"lesion_map": "n/a" if marked is None else save(tmp_path / f"{n}.nii", marked)}
+        for n, (*about, marked) in enumerate(visits)
+    ]
+    by_scan = evaluated(rows, tmp_path, overrides={}).summary[0]
+    assert [by_scan[name] for name in ("dice_mean", "hd95_mm_mean", "hd95_mm_scans")] == pytest.approx([0.42, 2.5, 3])
+
+    monkeypatch.setattr(report, "write_figures", lambda *_: [])
+    compare([tmp_path / "out"], tmp_path / "compared")
+    found = {
+        (line["stratum"], line["metric"]): (float(line["mean"]), int(line["participants"]))
+        for line in read_rows(tmp_path / "compared/summary.tsv")
+        if line["name"] == "out"
+    }
+    expected = {
+        ("n/a", "dice"): ((0.65 + 0.8) / 4, 4),
+        ("n/a", "hd95_mm"): ((2.75 + 2) / 2, 2),
+        ("n/a", "lesion_f1"): (2 / 4, 4),
+        ("n/a", "volume_error"): (2 / 4, 4),
+        ("n/a", "medium_found"): (2 / 4, 4),
+        ("20 to 39", "controls_flagged"): (1, 1),
+        ("60 to 79", "controls_flagged"): (0, 2),
+        ("F", "controls_flagged"): (1 / 2, 2),
+    }
+    np.testing.assert_allclose([found[key] for key in expected], list(expected.values()))
 
 
 @pytest.mark.parametrize(

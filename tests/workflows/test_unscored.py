@@ -106,8 +106,11 @@ def test_a_refused_patient_is_missed_in_the_summary_the_curves_and_a_comparison(
     results = failing(evaluate, run, table, tmp_path / "part").results
     (row,), mean = (row for row in results.rows[::2] if row["participant_id"] == GOOD), results.summary[0]
     assert min(row["aupr"], row["dice"]) > 0.5
-    for metric in ("auroc", "aupr", "aupro30", "best_dice", "dice", "lesion_sensitivity"):
+    for metric in ("auroc", "aupr", "aupro30", "best_dice", "dice", "lesion_sensitivity", "medium_found"):
         assert mean[f"{metric}_mean"] == pytest.approx(row[metric] / 2)
+    assert np.isnan([mean["small_found_mean"], mean["large_found_mean"]]).all()
+    assert (mean["hd95_mm_mean"], mean["hd95_mm_scans"]) == (row["hd95_mm"], 1)
+    assert f"{row['hd95_mm']:.3f} (n = 1 of 2)" in (results.folder / "report.html").read_text()
     assert (mean["scans"], mean["patients_flagged_mean"], mean["scan_auroc_mean"]) == (2, 0.5, 0.5)
     assert mean["controls_flagged_mean"] == results.rows[0]["flagged"]
     assert mean_curves(results.folder)[-1]["roc_y"] == 0.5
@@ -116,7 +119,7 @@ def test_a_refused_patient_is_missed_in_the_summary_the_curves_and_a_comparison(
     lines = read_rows(page.with_name("summary.tsv"))
     found = {line["metric"]: line for line in lines if (line["name"], line["scope"]) == ("part", "overall")}
     assert (float(found["aupr"]["mean"]), found["aupr"]["participants"]) == (pytest.approx(row["aupr"] / 2), "2")
-    assert float(found["patients_flagged"]["mean"]) == 0.5
+    assert float(found["patients_flagged"]["mean"]) == float(found["medium_found"]["mean"]) == 0.5
     assert f"part did not score {CONTROL}, {BAD}" in page.read_text()
     assert "Jane Doe" not in page.read_text()
 

@@ -10,12 +10,13 @@ from uad_lightning.metrics.scans import scan_auroc
 Row = Mapping[str, object]
 
 
-def summarise(rows: Sequence[Row], columns: Sequence[str]) -> list[dict[str, object]]:
+def summarise(rows: Sequence[Row], columns: Sequence[str], counted: Sequence[str] = ()) -> list[dict[str, object]]:
     """Summarise per-scan `rows`, which hold `detector`, `site` and the `columns`. `None` and NaN are undefined.
 
     Each detector, in the order first seen, gets an overall row, then a row for each site that has a defined value.
     A row holds `detector`, `scope` ("overall" or "site"), `site`, `scans` (those with a defined value in the first
-    column), and `<column>_mean` and `<column>_std` over the scans where that column is defined.
+    column), and `<column>_mean` and `<column>_std` over the scans where that column is defined. Each of the
+    `counted` columns also gets their number, as `<column>_scans`.
     Where `rows` hold `scan_score` and `group`, `scan_auroc_mean` is the AU ROC of patients against controls.
     """
     summary = []
@@ -30,6 +31,8 @@ def summarise(rows: Sequence[Row], columns: Sequence[str]) -> list[dict[str, obj
             }
             for column in columns:
                 line[f"{column}_mean"], line[f"{column}_std"] = mean(group, column), _deviation(group, column)
+                if column in counted:
+                    line[f"{column}_scans"] = len(_defined(group, column))
             if "scan_score" in rows[0]:
                 line["scan_auroc_mean"] = _scan_auroc(group)
             summary.append(line)

@@ -13,6 +13,8 @@ from uad_lightning.metrics.ranks import VOXEL_METRICS, rank_metrics
 LESION_SIZES = {"small_found": (0, 100), "medium_found": (100, 1000), "large_found": (1000, math.inf)}
 """The sensitivity is also given for the lesions in each of these ranges of mm³."""
 DETECTION_METRICS = ("dice", "lesion_sensitivity", "lesion_precision", "false_clusters", "lesion_f1", *LESION_SIZES)
+CLUSTER_METRICS = ("hd95_mm", "lesion_precision")
+"""These are undefined without a cluster, so missing a patient can improve their means."""
 MIN_LESION_SHARE = 0.3
 """A cluster with less lesion in it than this does not show where the lesion is."""
 MIN_LESION_MM3 = 30.0

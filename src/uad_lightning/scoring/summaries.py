@@ -7,6 +7,7 @@ from uad_lightning.core.records import ScanRecord
 from uad_lightning.metrics import DETECTION_METRICS, OUTLINE_METRICS, VOXEL_METRICS, summarise
 from uad_lightning.metrics.fidelity import FIDELITY_METRICS
 from uad_lightning.metrics.one_threshold import DiceCurve, best_threshold
+from uad_lightning.metrics.truth import CLUSTER_METRICS
 from uad_lightning.scoring.evaluations import scan_name
 from uad_lightning.scoring.strata import STRATA, strata_of
 
@@ -53,7 +54,7 @@ def summary_of(rows: Sequence[Row], label_rows: Sequence[Row], records: Sequence
         judged = [(row["detector"], row["site"]) for row in own if row.get("controls_flagged") is not None]
         return [
             line | {"controls": sum(one == line["detector"] and line["site"] in (None, site) for one, site in judged)}
-            for line in summarise(own, columns)
+            for line in summarise(own, columns, CLUSTER_METRICS)
         ]
 
     summary = lines(rows)

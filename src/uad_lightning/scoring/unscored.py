@@ -12,7 +12,8 @@ from uad_lightning.core.geometry import Grid, voxel_mm3
 from uad_lightning.core.records import ScanRecord
 from uad_lightning.core.wording import without_folders
 from uad_lightning.io.pseudonyms import without_identity
-from uad_lightning.metrics import VOXEL_METRICS
+from uad_lightning.metrics import VOXEL_METRICS, Truth
+from uad_lightning.metrics.truth import LESION_SIZES
 
 UNSCORED = "unscored.tsv"
 COLUMNS = ("participant_id", "session_id", "reason")
@@ -30,15 +31,22 @@ def lesion_ml(voxels: int, grid: Grid) -> float:
 def missed_lesions(record: ScanRecord, reader: ScanReader) -> dict[str, Any]:
     """The `missed_labels` in a record's mask, as `1,2`, or `all` if labels are not told apart, and their `lesion_ml`.
 
-    Both are None without a lesion. A mask that cannot be read is taken to hold one, unless it is a control's.
+    `missed_sizes` names the `LESION_SIZES` that it has lesions of. All three are None without a lesion. A mask that
+    cannot be read is taken to hold one, unless it is a control's.
     """
-    found, volume = None if record.lesion is None or record.group == "control" else WHOLE_MASK, math.nan
+    found, volume, sizes = None if record.lesion is None or record.group == "control" else WHOLE_MASK, math.nan, []
     if record.lesion is not None:
         with suppress(Exception):
             labels, grid = reader.read_lesion_mask(record.lesion)
             found = (",".join(map(str, labels.by_label)) or WHOLE_MASK) if labels.lesion.any() else None
             volume = lesion_ml(int(np.count_nonzero(labels.lesion)), grid)
-    return {"missed_labels": found, "lesion_ml": None if math.isnan(volume) else volume}
+            shares = Truth(labels.lesion).detection(np.zeros_like(labels.lesion), voxel_mm3(grid))
+            sizes = [name for name in LESION_SIZES if shares[name] == 0 and not grid.is_picture]
+    return {
+        "missed_labels": found,
+        "missed_sizes": ",".join(sizes) or None,
+        "lesion_ml": None if math.isnan(volume) else volume,
+    }
 
 
 def unscored_row(record: ScanRecord, about: Row, faults: Sequence[str]) -> dict[str, Any]:
@@ -62,14 +70,15 @@ def missed_rows(
                 values["flagged"] = False
             if row.get("missed_labels") and has_map:
                 values |= dict.fromkeys(VOXEL_METRICS, 0.0) | {"dataset_dice": 0.0, "lesion_outside_mask": 1.0}
-                values |= NOTHING_FOUND if outlined else {}
+                sizes = [name for name in LESION_SIZES if name in (row.get("missed_sizes") or "")]
+                values |= NOTHING_FOUND | dict.fromkeys(sizes, 0.0) if outlined else {}
             lowest = -math.inf if row.get("group") == "patient" else None
             yield about | {"detector": detector, "scan_score": lowest} | values
 
 
 def by_label(missed: Iterable[Row]) -> list[dict[str, Any]]:
     """The `missed_rows` as rows of `label_metrics.tsv`."""
-    of_whole_scan = ("scan_score", "flagged", "dataset_dice", "lesion_ml")
+    of_whole_scan = ("scan_score", "flagged", "dataset_dice", "lesion_ml", *LESION_SIZES)
     return [
         {name: value for name, value in row.items() if name not in of_whole_scan} | {"label": int(label)}
         for row in missed

@@ -32,7 +32,7 @@ def log_results(tracker: Tracker, section: str, results: Results, folder: Result
         for row in results.summary
         if row["scope"] in SCALAR_SCOPES
         for column, value in row.items()
-        if column.endswith("_mean")
+        if column.endswith(("_mean", "_scans"))
     }
     tracker.log_metrics({key: mean for key, mean in means.items() if not math.isnan(mean)})
     main = [row for row in results.summary if row["detector"] == "default" and row["scope"] in ("overall", "site")]

@@ -140,6 +140,19 @@ class TestTables:
         lines = summary(tmp_path / "out", "false_clusters")
         assert {name: line["best"] for name, line in lines.items()} == {"a": "true", "b": "false", "blind": "false"}
 
+    @pytest.mark.parametrize(
+        ("metric", "values"), [("hd95_mm", (2, 10, 40)), ("lesion_precision", (1, 0.5, 0.1))], ids=["hd95", "precision"]
+    )
+    def test_a_mean_over_only_the_easy_patients_is_not_the_best(self, tmp_path, metric, values):
+        for name, count, value in zip(("shy", "good", "poor"), (8, 12, 12), values, strict=True):
+            path = fake(tmp_path / name, BASE, setting=name) / "evaluation/metrics.tsv"
+            rows = [row for row in read_rows(path) if row["detector"] == "default"]
+            write_rows(path, [row | {metric: value if n < count else "n/a"} for n, row in enumerate(rows)])
+        page = compared([tmp_path / name for name in ("shy", "good", "poor")], tmp_path / "out", metric=metric)
+        marked = [name for name, line in summary(tmp_path / "out", metric).items() if line["leading"] == "true"]
+        assert marked == ["good"]
+        assert "(n = 8)" in page
+
     def test_fewer_false_clusters_are_better(self, tmp_path):
         runs = [fake(tmp_path / name, BASE, setting=n, false_clusters=n) for name, n in (("many", 9), ("few", 1))]
         uad.compare(runs, tmp_path / "out")

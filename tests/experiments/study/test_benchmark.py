@@ -54,10 +54,10 @@ def test_a_benchmark_scores_every_cohort_writes_one_page_and_resumes(started, tm
     assert all(text in page for text in ("Phantoms.", "**1 second**", "BraTS is 0.44", "counts as 0 for every method"))
     found, blind = read_rows(run / "cohorts/gliomas/metrics.tsv")
     assert float(found["dice"]) > 0.5
-    dice, *others, _, flagged = cells(page, "gliomas", "zscore")
+    dice, *others, distance, flagged = cells(page, "gliomas", "zscore")
     halves = [float(found[name]) / 2 for name in ("dice", "aupr", "dataset_dice", "lesion_f1")]
     assert [float(dice.split()[0]), *map(float, others)] == pytest.approx(halves, abs=6e-4)
-    assert flagged == "1 of 2"
+    assert (distance, flagged) == (f"{float(found['hd95_mm']):.0f} (n = 1)", "1 of 2")
     assert float(cells(page, "gliomas", "blind")[1]) == pytest.approx(float(blind["aupr"]) / 2, abs=6e-4)
     assert cells(page, "Test split", "blind")[-2:] == ["0 of 2", "0 of 1"]
     assert cells(page, "Time", "zscore")[:2] == ["n/a", "n/a"]

@@ -58,7 +58,9 @@ def _unfairness(comparison: Comparison, baseline_copies: Sequence[Entry]) -> Ite
         yield "These are validation scans, on which the weights were chosen. They are no fair test."
     if len({one.identity.get("false-alarm rates") for one in evaluations}) > 1:
         yield "The runs were evaluated at different false-alarm rates, so the results at the threshold do not compare."
-    if len(channels := {"+".join(record.channels) for one in evaluations for record in one.records.values()}) > 1:
+    # Another tool's maps stand in for the channels of a table that has no scans.
+    channels = {"+".join(record.channels) for one in evaluations for record in one.records.values()}
+    if len(channels := channels - {one.identity.get("maps") for one in evaluations}) > 1:
         yield f"The runs were given different channels: {listed(channels)}."
     for baseline in (row for row in comparison.entries if row.is_baseline):
         shown = comparison.values(baseline, "auroc")

@@ -18,6 +18,7 @@ from uad_lightning.experiments.entries import Entry
 from uad_lightning.experiments.figures import DASHES, DPI, FONTS, WIDTH, save_figures
 from uad_lightning.metrics.curves import ABSCISSAS
 from uad_lightning.metrics.statistics import defined
+from uad_lightning.metrics.truth import CLUSTER_METRICS
 from uad_lightning.reports.pictures import HEAT, overlay, thumbnail
 
 FIGURES = ("metrics", "curves", "maps")
@@ -75,6 +76,10 @@ def _intervals(comparison: Comparison, metric: str, styles: Mapping[str, Any]) -
             axes.plot(values, heights, "o", color=colour, alpha=0.3, markersize=2.5, markeredgewidth=0)
             axes.plot([line["ci_low"], line["ci_high"]], [place, place], color=colour, linewidth=1.3)
             axes.plot(line["mean"], place, "D", color=colour, markersize=3.5)
+            if name in CLUSTER_METRICS:
+                axes.text(
+                    1, place - 0.1, f"n = {len(values)}", ha="right", size=6, transform=axes.get_yaxis_transform()
+                )
         if not math.isnan(chance := comparison.chance(name)):
             axes.axvline(chance, color="grey", linestyle=":", linewidth=0.8)
         axes.set_xlabel(MEASURES[name].title)

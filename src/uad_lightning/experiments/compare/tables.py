@@ -13,6 +13,7 @@ from uad_lightning.core.records import person_key
 from uad_lightning.experiments.entries import Entry
 from uad_lightning.metrics import VOXEL_METRICS, statistics
 from uad_lightning.metrics.statistics import defined, deviation, nan_mean
+from uad_lightning.metrics.truth import CLUSTER_METRICS
 from uad_lightning.scoring.evaluations import Cells, Evaluation, number
 from uad_lightning.scoring.strata import STRATA
 
@@ -135,13 +136,18 @@ class Comparison:
         return {row: found for row, found in values.items() if defined(found).size}
 
     def _competing(self, metric: str, stratum: Stratum) -> dict[Entry, np.ndarray]:
-        """The rows that can be the best. `blind` raises no false alarm only because it never finds anything."""
+        """The rows that can be the best. None may win by finding nothing.
+
+        So `blind` does not compete on false alarms, nor a row on the `CLUSTER_METRICS` of fewer patients than another.
+        """
         false_alarms = MEASURES[metric].sign < 0
-        return {
+        rows = {
             row: own
             for row, own in self.having(metric, stratum).items()
             if not (false_alarms and row.detector == "blind")
         }
+        most = max((defined(own).size for own in rows.values()), default=0)
+        return {row: own for row, own in rows.items() if metric not in CLUSTER_METRICS or defined(own).size == most}
 
     def best(self, metric: str, stratum: Stratum = OVERALL) -> list[str]:
         """The names of the rows that share the best mean."""

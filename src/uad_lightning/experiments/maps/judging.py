@@ -49,7 +49,7 @@ class MapScorer:
         measured = controls or sorted(tested, key=lambda one: one.group != "control")[:SCALE_SCANS]
         found = list(track(thread_map(scorer._measure, measured), "Calibrating the maps", len(measured)))
         if controls:
-            raise_faults("The calibration controls", (one for one in found if isinstance(one, str)))
+            raise_faults("The calibration split", (one for one in found if isinstance(one, str)))
         measures = [one for one in found if isinstance(one, Measure)]
         return replace(scorer, calibration=Calibration.of(measures, postprocess.extent_weight, bool(controls)))
 

@@ -93,7 +93,7 @@ def _cell(comparison: Comparison, row: Entry, metric: str) -> str:
     if MEASURES[metric].share:
         return f"{round(values.sum(), 1):g} of {values.size}"
     if metric == "hd95_mm":
-        return f"{values.mean():.0f}"
+        return f"{values.mean():.0f} (n = {values.size})"
     text = f"{values.mean():.3f}"
     text = f"**{text}**" if values.mean() > 0 and row.name in comparison.best(metric) else text
     estimate = comparison.estimate(row, metric) if metric == "dice" else {}
