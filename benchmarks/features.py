@@ -23,8 +23,8 @@ from uad_lightning.processes.threads import thread_count
 from uad_lightning.solvers.coreset import nearest_distances
 
 BACKBONE, SIDE, TRAIN, TEST, REPEATS = "resnet18.a1_in1k", 256, 120, 40, 3
-CORESET_TRAIN = 30
-"""The time of choosing a coreset grows with the square of this."""
+CORESET_TRAIN = 10
+"""anomalib's time and memory grow with the square of this. With 30 images it needs over 20 GB on a CPU."""
 GRID, SIGMA = Grid((1, SIDE, SIDE), np.eye(4)), 4
 INTERIOR = np.s_[:, 4 * SIGMA : -4 * SIGMA, 4 * SIGMA : -4 * SIGMA]
 """anomalib's smoothing mirrors a map at its edges, and ours averages over what lies inside them."""

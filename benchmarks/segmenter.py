@@ -44,6 +44,7 @@ def rows(subjects: Path, scratch: Path) -> Iterator[Row]:
     mixed, rng = native_precision("cpu") == "bf16-mixed", np.random.default_rng(0)
     ours, data = LesionSegmenter((1, SIDE, SIDE, SIDE)), CropDataModule(SIDE, BATCH, subjects=None)
     ours.start_from(controls)
+    prepared = ours.prepare_cohort(controls)
     peer, loss = UNet(3, INPUTS, 1, (16, 32, 48, 64), (2, 2, 2), num_res_units=2), DiceCELoss(sigmoid=True)
     our_optimizer, peer_optimizer = ours.configure_optimizers(), torch.optim.AdamW(peer.parameters())
 
@@ -54,7 +55,7 @@ def rows(subjects: Path, scratch: Path) -> Iterator[Row]:
     )
 
     def our_loss() -> Tensor:
-        batch = data.draw(controls, rng)
+        batch = data.draw(prepared, rng)
         with torch.autocast("cpu", enabled=mixed):
             return sum(ours.losses(batch).terms.values())
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
@@ -76,7 +77,9 @@ class SliceUNet(SliceModel, ScheduledModel):
 
         return self.run_padded(network, slices)[..., : slices.shape[2], : slices.shape[3]].float()
 
-    def in_box(self, compute: Callable[[Tensor], Tensor], image: np.ndarray, region: Region, outside: float) -> Tensor:
+    def in_box(
+        self, compute: Callable[[Tensor], Tensor], image: np.ndarray, region: Region, outside: ArrayLike
+    ) -> Tensor:
         """`[voxels, d]` from `compute`, which turns the box's slices into `[n, d, y, x]`. Other voxels get `outside`.
 
         The whole box is computed, so that a voxel's value does not depend on the region that was asked for.
@@ -84,7 +87,7 @@ class SliceUNet(SliceModel, ScheduledModel):
         box = self._spans()
         shape = image[0][box].shape
         values = self.at_voxels(compute, image[:, *box], Region.of(np.ones(shape, bool)))
-        volume = values.new_full((*image.shape[1:], values.shape[1]), outside)
+        volume = values.new_tensor(np.broadcast_to(outside, (*image.shape[1:], values.shape[1])))
         volume[box] = values.unflatten(0, shape)
         return volume[region.box][torch.tensor(region.mask, device=self.device)]
 

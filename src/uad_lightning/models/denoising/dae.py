@@ -50,4 +50,5 @@ class DenoisingAutoEncoder(SliceUNet):
         return Losses({"denoising": (brain * (self(noisy) - slices).square()).mean() / self.noise**2})
 
     def reconstruct(self, image: np.ndarray, region: Region) -> Tensor:
-        return self.in_box(self, image, region, outside=0)
+        """Beyond the controls' box nothing is known, so the scan stands for itself and leaves no residual."""
+        return self.in_box(self, image, region, outside=np.moveaxis(image, 0, -1))
