@@ -81,7 +81,7 @@ class FeatureAutoEncoder(BackboneModel, ScheduledModel):
         with full_precision(features) if self._is_small and features.is_cpu else nullcontext():
             rebuilt = self.network(features)[..., : features.shape[2], : features.shape[3]].float()
         first, second = (functional.pad(maps, [self.window // 2] * 4) for maps in (rebuilt, features))
-        with full_precision(features):
+        with full_precision(features), features.device:  # MONAI would make its window on the host, and wait to copy it.
             similarity, _ = compute_ssim_and_cs(first, second, 2, [self.window] * 2, [WINDOW_SIGMA] * 2)
         return 1 - similarity.mean(dim=1)
 

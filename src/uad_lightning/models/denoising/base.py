@@ -69,7 +69,7 @@ class SliceUNet(SliceModel, ScheduledModel):
 
     def predict(self, slices: Tensor, steps: Tensor | int = 0) -> Tensor:
         """The U-Net's float32 output for `[n, channels, y, x]`, at one time step for all or one for each."""
-        times = torch.as_tensor(steps, device=slices.device).expand(len(slices))
+        times = steps if isinstance(steps, Tensor) else torch.full((len(slices),), steps, device=slices.device)
 
         def network(padded: Tensor) -> Tensor:
             folded = functional.pixel_unshuffle(padded, self.fold)
