@@ -138,3 +138,12 @@ def test_disyre_scores_black_in_a_picture_but_not_a_brains_background(depth, exp
     model.restore = lambda given, step: torch.full_like(given, 0.4)
     image[..., 5, 5] = 0
     assert float(model.score(image, Region.of(everywhere)).max()) == pytest.approx(expected)
+
+
+def test_the_dae_leaves_no_residual_beyond_the_controls_box():
+    control = slices(3).movedim(0, 1).numpy()
+    model, everywhere = built(DenoisingAutoEncoder).eval(), np.ones(control.shape[1:], bool)
+    model.start_from(Cohort(control[None], control.any(axis=0), Grid(control.shape[1:], np.eye(4))))
+    larger = np.where(control, control, np.float32(0.7))
+    rebuilt = model.reconstruct(larger, Region.of(everywhere)).view(*everywhere.shape, 2)
+    assert (rebuilt[:, :3] == 0.7).all()
