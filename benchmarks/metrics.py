@@ -25,7 +25,8 @@ def _scan() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     lesion = np.zeros(SHAPE, bool)
     for _ in range(LESIONS):
         lesion |= ellipsoid(middle + radii * rng.uniform(-0.6, 0.6, 3), rng.uniform(2, 9, 3))
-    return rng.standard_normal(SHAPE, dtype=np.float32) + lesion, lesion, ellipsoid(middle, radii)
+    mask = ellipsoid(middle, radii)
+    return rng.standard_normal(SHAPE, dtype=np.float32) + lesion, lesion & mask, mask
 
 
 def _scikit_learn(scores: np.ndarray, lesion: np.ndarray, mask: np.ndarray) -> dict[str, float]:
