@@ -24,7 +24,7 @@ from uad_lightning.runs.weights import build_model
 
 WARM_UP, TIMED, PROFILED = 20, 100, 4
 VAE_SHAPE, VAE_BATCH = (80, 96, 80), 24
-PRESETS = ("sae", "jeanzad", "skip-ae", "recommended")
+PRESETS = ("sae", "jeanzad-15", "skip-ae", "recommended")
 
 
 class Stopwatch(Callback):
