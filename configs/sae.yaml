@@ -10,7 +10,6 @@ data:
   class_path: uad_lightning.data.PatchDataModule
   batch_size: 500
   group_size: 2
-  levelling: true
 detectors:
   default: loc
 trainer:
