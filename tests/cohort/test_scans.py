@@ -144,7 +144,7 @@ def test_contradictory_label_settings(lesion, ignore):
 
 def test_a_shared_mask_is_decoded_once_and_never_stale(save, record, monkeypatch):
     path, decoded, read_volume = save("mask", BRAIN), [], images.read_volume
-    monkeypatch.setattr(images, "read_volume", lambda file: decoded.append(file) or read_volume(file))
+    monkeypatch.setattr(images, "read_volume", lambda file, _=None: decoded.append(file) or read_volume(file))
     record = replace(record, brain_mask=path)
     ScanReader().scan(record).mask[:] = False
     assert ScanReader().scan(record).mask.sum() == BRAIN.sum()
